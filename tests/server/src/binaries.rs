@@ -1,0 +1,68 @@
+//! Finds the installed PostgreSQL programs.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const USUAL_FOLDERS: [&str; 6] = [
+    "/usr/lib/postgresql/*/bin",
+    "/usr/pgsql-*/bin",
+    "/usr/local/pgsql/bin",
+    "/opt/homebrew/opt/postgresql*/bin",
+    "/usr/local/opt/postgresql*/bin",
+    "/Applications/Postgres.app/Contents/Versions/*/bin",
+];
+
+const INSTALL: &str = if cfg!(target_os = "macos") {
+    "brew install postgresql@18"
+} else {
+    "sudo apt-get install -y postgresql"
+};
+
+/// A command for one of PostgreSQL's programs, such as `psql` or `pg_dump`, from the same
+/// installation as the servers.
+pub fn tool(name: &str) -> Result<Command> {
+    Ok(Command::new(folder()?.join(name)))
+}
+
+fn folder() -> Result<PathBuf> {
+    if let Some(chosen) = env::var_os("PGEVENTS_PG_BIN").filter(|value| !value.is_empty()) {
+        let chosen = std::path::absolute(chosen)?;
+        ensure!(
+            chosen.join("initdb").is_file(),
+            "PGEVENTS_PG_BIN is {}, which has no initdb; set it to PostgreSQL's bin folder",
+            chosen.display()
+        );
+        return Ok(chosen);
+    }
+    on_path()
+        .into_iter()
+        .chain(std::iter::once_with(from_pg_config).flatten())
+        .chain(usual_folders())
+        // Client-only packages ship some of the programs, but not the server.
+        .find(|folder| folder.join("postgres").is_file())
+        .with_context(|| {
+            format!("no PostgreSQL server is installed; set DATABASE_URL, or run: {INSTALL}")
+        })
+}
+
+fn on_path() -> Option<PathBuf> {
+    let initdb = which::which("initdb").ok()?.canonicalize().ok()?;
+    Some(initdb.parent()?.to_owned())
+}
+
+fn from_pg_config() -> Option<PathBuf> {
+    let output = Command::new("pg_config").arg("--bindir").output().ok()?;
+    let folder = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| folder.trim().into())
+}
+
+/// Newest version first within each layout.
+fn usual_folders() -> impl Iterator<Item = PathBuf> {
+    USUAL_FOLDERS
+        .into_iter()
+        .flat_map(glob::glob)
+        .flat_map(|matches| matches.flatten().collect::<Vec<_>>().into_iter().rev())
+}

@@ -1,0 +1,66 @@
+//! PgBouncer in transaction mode.
+
+use std::net::{Ipv4Addr, TcpStream};
+use std::ops::Deref;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::Login;
+use crate::port::Port;
+use crate::sandbox::Sandbox;
+
+/// A pooler in transaction mode, stopped on drop. It dereferences to the pooled [`Login`].
+#[derive(Debug)]
+pub struct PgBouncer {
+    sandbox: Sandbox,
+    login: Login,
+    _port: Port,
+}
+
+impl PgBouncer {
+    /// Starts a pooler for one role, and blocks until it accepts connections.
+    ///
+    /// It hands out its server connections in turn, so that reliance on session state shows.
+    pub fn start(target: &Login) -> Result<Self> {
+        let program = which::which("pgbouncer")
+            .or_else(|_| which::which("/usr/sbin/pgbouncer"))
+            .context("PgBouncer is not installed; run: sudo apt-get install -y pgbouncer")?;
+        let (mut sandbox, port) = (Sandbox::new()?, Port::reserve()?);
+        let [user, password] =
+            [target.user(), &target.password()?].map(|text| text.replace('"', "\"\""));
+        sandbox.write("users", &format!("\"{user}\" \"{password}\"\n"))?;
+        sandbox.write("pgbouncer.ini", &configuration(target, port.number))?;
+        sandbox.serve(Command::new(program).arg("pgbouncer.ini"), |_| {
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port.number)).is_ok()
+        })?;
+        Ok(Self {
+            sandbox,
+            login: target.via(port.number)?,
+            _port: port,
+        })
+    }
+
+    /// What the pooler has logged so far.
+    pub fn log(&self) -> Result<String> {
+        self.sandbox.log()
+    }
+}
+
+impl Deref for PgBouncer {
+    type Target = Login;
+
+    fn deref(&self) -> &Login {
+        &self.login
+    }
+}
+
+fn configuration(target: &Login, listen_port: u16) -> String {
+    let (host, port) = target.address();
+    format!(
+        include_str!("pgbouncer.ini"),
+        host = host,
+        port = port,
+        listen_port = listen_port
+    )
+}
