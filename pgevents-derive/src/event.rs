@@ -1,0 +1,35 @@
+//! The expansion of `#[derive(PgEvent)]`.
+
+use pgevents_migrate::parse::{Column, Decoded, EventBinding};
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::DeriveInput;
+
+pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
+    let binding = EventBinding::parse(input)?;
+    let ident = &input.ident;
+    let stream = &binding.definition.stream;
+    let trigger_sql = binding.definition.trigger_sql();
+    let json = binding.definition.to_json();
+    let columns = binding.columns.iter().map(column);
+    Ok(quote! {
+        #[automatically_derived]
+        impl ::pgevents::PgEvent for #ident {
+            const STREAM: &'static str = #stream;
+            const TRIGGER_SQL: &'static str = #trigger_sql;
+            const DEFINITION: &'static str = #json;
+            const COLUMNS: &'static [::pgevents::__private::Column] = &[#(#columns),*];
+        }
+    })
+}
+
+/// Spanned at the field, so that a type which sqlx cannot decode is reported there.
+fn column(column: &Column) -> TokenStream {
+    let name = &column.name;
+    let constructor = match &column.decoded {
+        Decoded::Type(ty) => quote!(typed::<#ty>),
+        Decoded::Json => quote!(typed::<::pgevents::__private::Json<()>>),
+        Decoded::Flattened => quote!(untyped),
+    };
+    quote_spanned!(column.span=> ::pgevents::__private::Column::#constructor(#name))
+}
