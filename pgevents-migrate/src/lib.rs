@@ -12,6 +12,8 @@ mod definition;
 mod install;
 #[cfg(feature = "parse")]
 pub mod parse;
+#[cfg(feature = "plan")]
+pub mod plan;
 mod quote;
 
 pub use definition::{Definition, Operation};
