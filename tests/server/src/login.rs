@@ -76,7 +76,8 @@ impl Login {
         })
     }
 
-    pub(crate) fn as_role(&self, name: &str, password: &str) -> Result<Self> {
+    /// The same database as another role.
+    pub fn as_role(&self, name: &str, password: &str) -> Result<Self> {
         self.edited(&["user", "password"], |url| {
             // A URL holds credentials only beside a host; a `host` parameter still wins.
             if url.host_str().is_none_or(str::is_empty) {
@@ -91,7 +92,8 @@ impl Login {
         (self.options.get_host().to_owned(), self.options.get_port())
     }
 
-    pub(crate) fn password(&self) -> Result<String> {
+    /// The role's password, which is empty if the URL has none.
+    pub fn password(&self) -> Result<String> {
         let encoded = self.url.password().unwrap_or_default();
         Ok(percent_encoding::percent_decode_str(encoded)
             .decode_utf8()?
