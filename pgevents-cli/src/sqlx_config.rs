@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use pgevents_migrate::plan::{Numbering, Style};
 use serde::Deserialize;
 
@@ -57,7 +57,14 @@ impl SqlxConfig {
             return Ok(Self::default());
         };
         let context = || format!("cannot read {}", shown(path));
-        toml::from_str(&fs::read_to_string(path).with_context(context)?).with_context(context)
+        let text = fs::read_to_string(path).with_context(context)?;
+        let config: Self = toml::from_str(&text).with_context(context)?;
+        ensure!(
+            config.migrations_dir() != Some(Path::new("")),
+            "`migrations-dir` is empty in {}; name a folder, or remove the line",
+            shown(path)
+        );
+        Ok(config)
     }
 
     /// The migrations folder, relative to the project's root.

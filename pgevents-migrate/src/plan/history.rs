@@ -18,10 +18,10 @@ static STATEMENT: LazyLock<Regex> = LazyLock::new(|| {
         r"^[ \t]*SELECT\s+pgevents\.watch\s*\(\s*\$json\$(?<watch>[^$]*)",
         r"^[ \t]*SELECT\s+pgevents\.unwatch\s*\(\s*(?<escaped>E)?(?<unwatch>'(?:[^']|'')*')",
         r"^[ \t]*SELECT\s+pgevents\.set_unlogged\s*\(\s*(?<unlogged>true|false)",
-        r"--[^\n]*",
+        r"--[^\r\n]*",
         r"(?s:/\*.*?\*/)",
     ];
-    Regex::new(&format!("(?im){}", pattern.join("|"))).expect("the pattern is valid")
+    Regex::new(&format!("(?imR){}", pattern.join("|"))).expect("the pattern is valid")
 });
 
 /// What a migrated database should hold.
