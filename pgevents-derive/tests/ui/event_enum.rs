@@ -1,0 +1,8 @@
+use pgevents::PgEvent;
+
+#[derive(PgEvent)]
+enum Orders {
+    Open,
+}
+
+fn main() {}

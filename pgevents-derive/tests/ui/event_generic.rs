@@ -1,0 +1,8 @@
+use pgevents::PgEvent;
+
+#[derive(sqlx::FromRow, PgEvent)]
+struct Orders<T> {
+    id: T,
+}
+
+fn main() {}

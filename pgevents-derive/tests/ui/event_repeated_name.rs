@@ -1,0 +1,11 @@
+use pgevents::PgEvent;
+
+#[derive(sqlx::FromRow, PgEvent)]
+#[pg_event(key(id, "id"))]
+struct Orders {
+    id: i64,
+}
+
+fn main() {
+    let _ = Orders::STREAM;
+}

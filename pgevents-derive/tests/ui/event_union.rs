@@ -1,0 +1,8 @@
+use pgevents::PgEvent;
+
+#[derive(PgEvent)]
+union Orders {
+    id: i64,
+}
+
+fn main() {}

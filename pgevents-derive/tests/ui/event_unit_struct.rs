@@ -1,0 +1,6 @@
+use pgevents::PgEvent;
+
+#[derive(PgEvent)]
+struct Orders;
+
+fn main() {}

@@ -1,0 +1,11 @@
+use pgevents::PgMessage;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, PgMessage)]
+struct Shipped {
+    order_id: i64,
+}
+
+fn main() {
+    let _ = Shipped::TOPIC;
+}

@@ -1,0 +1,13 @@
+use pgevents::PgMessage;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize, PgMessage)]
+#[pg_message(topic = "orders")]
+struct Shipped {
+    #[pg_message(key)]
+    order_id: i64,
+}
+
+fn main() {
+    let _ = Shipped::TOPIC;
+}
