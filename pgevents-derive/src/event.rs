@@ -9,6 +9,8 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
     let binding = EventBinding::parse(input)?;
     let ident = &input.ident;
     let stream = &binding.definition.stream;
+    let schema = &binding.definition.schema;
+    let table = &binding.definition.table;
     let trigger_sql = binding.definition.trigger_sql();
     let json = binding.definition.to_json();
     let columns = binding.columns.iter().map(column);
@@ -16,6 +18,8 @@ pub fn expand(input: &DeriveInput) -> syn::Result<TokenStream> {
         #[automatically_derived]
         impl ::pgevents::PgEvent for #ident {
             const STREAM: &'static str = #stream;
+            const SCHEMA: &'static str = #schema;
+            const TABLE: &'static str = #table;
             const TRIGGER_SQL: &'static str = #trigger_sql;
             const DEFINITION: &'static str = #json;
             const COLUMNS: &'static [::pgevents::__private::Column] = &[#(#columns),*];

@@ -9,6 +9,8 @@ pub fn event(input: &DeriveInput, error: &Error) -> TokenStream {
     let supertraits = quote!(::sqlx::FromRow<'__stub, ::sqlx::postgres::PgRow>);
     let items = quote! {
         const STREAM: &'static str = "";
+        const SCHEMA: &'static str = "";
+        const TABLE: &'static str = "";
         const TRIGGER_SQL: &'static str = "";
         const DEFINITION: &'static str = "";
         const COLUMNS: &'static [::pgevents::__private::Column] = &[];

@@ -1,0 +1,95 @@
+//! A stream's options.
+
+use futures::StreamExt;
+use futures::future::BoxFuture;
+
+use super::follower::Follower;
+use super::inbox::Batch;
+use super::{EventStream, Filter};
+use crate::decode::Open;
+use crate::{Event, Listener, Position, Result};
+
+/// Options for an [`EventStream`]. Await it to get the stream.
+#[must_use = "await this to get the stream"]
+pub struct StreamBuilder<I> {
+    listener: Listener,
+    open: Open<I>,
+    current_rows: bool,
+    after: Option<Position>,
+    filters: Vec<Filter<I>>,
+}
+
+impl<I> StreamBuilder<I> {
+    pub(crate) fn new(listener: &Listener, open: Open<I>) -> Self {
+        Self {
+            listener: listener.clone(),
+            open,
+            current_rows: false,
+            after: None,
+            filters: Vec::new(),
+        }
+    }
+
+    /// Begins after an earlier event of this stream instead of now. If events since then are no
+    /// longer kept, the first item is [`Error::Gap`](crate::Error::Gap). A position from amid
+    /// the current rows gives [`Change::Reset`](crate::Change::Reset) and all the rows again.
+    pub fn after(mut self, position: Position) -> Self {
+        self.after = Some(position);
+        self
+    }
+
+    /// Yields only the events that `keep` returns true for, and all errors.
+    pub fn filter(mut self, keep: impl FnMut(&I) -> bool + Send + 'static) -> Self {
+        self.filters.push(Box::new(keep));
+        self
+    }
+}
+
+impl<T> StreamBuilder<Event<T>> {
+    /// Begins with the table's rows as [`Change::Current`](crate::Change::Current), then
+    /// [`Change::Ready`](crate::Change::Ready), then changes, with none missed or repeated.
+    ///
+    /// After a gap or a lag come [`Change::Reset`](crate::Change::Reset) and the rows again.
+    /// Together with [`after`](Self::after), the rows are sent only then.
+    pub fn with_current_rows(mut self) -> Self {
+        self.current_rows = true;
+        self
+    }
+}
+
+impl<I: Clone + Send + Sync + 'static> IntoFuture for StreamBuilder<I> {
+    type Output = Result<EventStream<I>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            listener,
+            open,
+            current_rows,
+            after,
+            filters,
+        } = self;
+        Box::pin(async move {
+            let start = async {
+                Follower::start(&listener, open(&listener).await?, current_rows, after).await
+            };
+            let follower = listener.shared().until_closed(start).await?;
+            let batches = futures::stream::unfold(follower, |mut follower| async move {
+                Some((follower.next().await?, follower))
+            });
+            Ok(EventStream {
+                batch: Batch::default(),
+                batches: batches.boxed().fuse(),
+                filters,
+            })
+        })
+    }
+}
+
+impl<I> std::fmt::Debug for StreamBuilder<I> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("StreamBuilder")
+            .field("after", &self.after)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,157 @@
+//! Reading a table's rows from one snapshot, a page at a time.
+
+use std::sync::Arc;
+
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, PgConnection, Row};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::catch_up::{decode, joined};
+use super::inbox::Batch;
+use crate::Result;
+use crate::db::{BEGIN, PATIENCE, UNHURRIED, within};
+use crate::decode::Source;
+use crate::listener::Shared;
+use crate::outbox::{Cursor, Op, PAGE_BYTES, PAGE_EVENTS, Page};
+
+/// The rows of one snapshot, between an optional `Reset` and `Ready`.
+pub(super) struct CurrentRows<I> {
+    /// Where changes begin.
+    pub cursor: Cursor,
+    pages: mpsc::Receiver<AbortOnDropHandle<Result<Batch<I>>>>,
+    reader: AbortOnDropHandle<Result<()>>,
+}
+
+/// The first results of the server's cursor, and its connection if it has more.
+struct Opened {
+    head: PgRow,
+    first: Vec<PgRow>,
+    rest: Option<PgConnection>,
+}
+
+impl<I: Send + Sync + 'static> CurrentRows<I> {
+    /// Takes the snapshot before it returns.
+    pub async fn open(
+        shared: &Arc<Shared>,
+        source: Arc<dyn Source<I>>,
+        reset: bool,
+    ) -> Result<Self> {
+        // In a task, so that the transaction ends even if this future is left unpolled.
+        let opened = joined(tokio::spawn(declare(Arc::clone(shared), source.stream().id)).await)?;
+        let cursor = Cursor::from_row(&opened.head)?;
+        let (sender, pages) = mpsc::channel(2);
+        let reader = tokio::spawn(read_ahead(
+            Arc::clone(shared),
+            source,
+            cursor.clone(),
+            opened,
+            reset,
+            sender,
+        ));
+        Ok(Self {
+            cursor,
+            pages,
+            reader: AbortOnDropHandle::new(reader),
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Batch<I>>> {
+        match self.pages.recv().await {
+            Some(batch) => joined(batch.await).map(Some),
+            None => joined((&mut self.reader).await).map(|()| None),
+        }
+    }
+}
+
+async fn fetch(conn: &mut PgConnection, count: u8) -> sqlx::Result<Vec<PgRow>> {
+    sqlx::query(AssertSqlSafe(format!("FETCH {count} FROM pgevents_rows")))
+        .persistent(false)
+        .fetch_all(conn)
+        .await
+}
+
+/// A held cursor keeps its rows on the server's disk, and so holds no snapshot or lock while a
+/// slow reader works. Behind a pooler the transaction has to stay open instead.
+async fn declare(shared: Arc<Shared>, stream: i32) -> Result<Opened> {
+    let mut link = shared.db.link(PATIENCE * 6);
+    link.connection().await?;
+    let mut conn = link.into_detached().ok_or(crate::Error::Closed)?;
+    let declare = format!(
+        "{BEGIN}; DECLARE pgevents_rows NO SCROLL CURSOR {hold} FOR
+         SELECT *, NULL::text AS upto, 0::bigint AS after FROM pgevents.current_rows({stream}, {PAGE_EVENTS}, {PAGE_BYTES})",
+        hold = if shared.db.proxied { "" } else { "WITH HOLD" },
+    );
+    let open = async {
+        sqlx::raw_sql(AssertSqlSafe(declare))
+            .execute(&mut conn)
+            .await?;
+        let mut first = fetch(&mut conn, 3).await?;
+        let more = first.len() == 3;
+        if !(more && shared.db.proxied) {
+            sqlx::raw_sql("COMMIT").execute(&mut conn).await?;
+        }
+        if first.is_empty() {
+            return Err(sqlx::Error::RowNotFound);
+        }
+        let rest = match more {
+            true => Some(conn),
+            false => sqlx::Connection::close(conn).await.map(|()| None)?,
+        };
+        Ok(Opened {
+            head: first.remove(0),
+            first,
+            rest,
+        })
+    };
+    shared.until_closed(within(UNHURRIED, open)).await
+}
+
+async fn read_ahead<I: Send + Sync + 'static>(
+    shared: Arc<Shared>,
+    source: Arc<dyn Source<I>>,
+    cursor: Cursor,
+    Opened {
+        head,
+        first: mut rows,
+        mut rest,
+    }: Opened,
+    reset: bool,
+    pages: mpsc::Sender<AbortOnDropHandle<Result<Batch<I>>>>,
+) -> Result<()> {
+    let shape = (source.stream().id, head.try_get("shape")?);
+    let mut read = 0;
+    let mut page = |op, count: i32, data| {
+        let page = Page::of_rows(&cursor, shape, op, read, count, data);
+        read += i64::from(count);
+        page
+    };
+    let send = |page| {
+        let (shared, source, pages) = (Arc::clone(&shared), Arc::clone(&source), pages.clone());
+        async move {
+            if let Ok(slot) = pages.reserve().await {
+                slot.send(AbortOnDropHandle::new(tokio::spawn(decode(
+                    shared, source, page,
+                ))));
+            }
+        }
+    };
+
+    if reset {
+        send(page(Op::Reset, 1, Vec::new())?).await;
+    }
+    while !rows.is_empty() {
+        for row in std::mem::take(&mut rows) {
+            send(page(Op::Current, row.try_get("n")?, row.try_get("data")?)?).await;
+        }
+        if let Some(conn) = &mut rest {
+            rows = within(PATIENCE * 6, fetch(conn, 1)).await?;
+        }
+    }
+    if let Some(conn) = rest {
+        // Every row is in hand, so how the connection ends no longer matters.
+        let _ = within(PATIENCE, sqlx::Connection::close(conn)).await;
+    }
+    send(page(Op::Ready, 1, Vec::new())?).await;
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! A database that is ready for a test.
+
+use anyhow::Result;
+use pgevents::{Listener, PgEvent};
+use pgevents_testdb::Database;
+use sqlx::{AssertSqlSafe, PgPool, Postgres};
+
+/// The row that most tests use.
+#[derive(Clone, Debug, PartialEq, Eq, sqlx::FromRow, serde::Serialize, PgEvent)]
+#[pg_event(table = "items")]
+pub struct Item {
+    /// The primary key.
+    pub id: i64,
+    /// Something to change.
+    pub value: i64,
+}
+
+/// A database with the pgevents schema, a pool and a listener with the default settings.
+pub struct Fixture {
+    /// The listener.
+    pub listener: Listener,
+    /// A pool for the database's owner.
+    pub pool: PgPool,
+    /// The database, which is dropped with the fixture.
+    pub db: Database,
+}
+
+impl Fixture {
+    /// A new database, owned by a role that is no superuser.
+    pub async fn new() -> Result<Self> {
+        Self::on(Database::fresh().await?.unprivileged().await?).await
+    }
+
+    /// A new database with a watched, empty table of [`Item`]s.
+    pub async fn items() -> Result<Self> {
+        Self::new().await?.with_items().await
+    }
+
+    /// Installs pgevents in `db`.
+    pub async fn on(db: Database) -> Result<Self> {
+        db.execute(pgevents::INSTALL_SQL).await?;
+        let pool = db.pool().await?;
+        Ok(Self {
+            listener: Listener::connect(&pool).await?,
+            pool,
+            db,
+        })
+    }
+
+    /// Adds a watched, empty table of [`Item`]s.
+    pub async fn with_items(self) -> Result<Self> {
+        self.watch::<Item>(
+            "CREATE TABLE items (id bigint PRIMARY KEY, value bigint NOT NULL DEFAULT 0)",
+        )
+        .await?;
+        Ok(self)
+    }
+
+    /// Runs `ddl`, then installs the triggers of `T`.
+    pub async fn watch<T: PgEvent>(&self, ddl: &str) -> Result<()> {
+        self.sql(&format!("{ddl}; {}", T::TRIGGER_SQL)).await
+    }
+
+    /// Runs statements, in one transaction unless they say otherwise.
+    pub async fn sql(&self, sql: &str) -> Result<()> {
+        sqlx::raw_sql(AssertSqlSafe(sql))
+            .execute(&self.pool)
+            .await?;
+        Ok(())
+    }
+
+    /// The one value that a query gives.
+    pub async fn scalar<T>(&self, sql: &str) -> Result<T>
+    where
+        T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres> + Send + Unpin,
+    {
+        Ok(sqlx::query_scalar(AssertSqlSafe(sql))
+            .fetch_one(&self.pool)
+            .await?)
+    }
+}

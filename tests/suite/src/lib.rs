@@ -1,0 +1,9 @@
+//! What the test programs share: a database with pgevents in it, and ways to wait.
+
+mod fixture;
+mod replay;
+mod wait;
+
+pub use fixture::{Fixture, Item};
+pub use replay::Replay;
+pub use wait::{eventually, next, soon, take};
