@@ -69,8 +69,10 @@ BEGIN
                 PERFORM pgevents.record_gap(s, fault || '; the triggers are now in place again');
             END IF;
             RETURN NEXT format('installed the triggers of stream %s again', s.name);
-        EXCEPTION WHEN SQLSTATE 'PE002' THEN
-            RETURN NEXT format('could not repair stream %s: %s; run `pgevents generate` and migrate', s.name, SQLERRM);
+        -- Also a `when` that no longer compiles, or a table of another owner. `pgevents repair` looks for these words.
+        EXCEPTION WHEN SQLSTATE 'PE002' OR syntax_error_or_access_rule_violation THEN
+            RETURN NEXT format('could not repair stream %s: %s; make the struct fit the table, run `pgevents generate` and '
+                               'migrate, or stop watching with: SELECT pgevents.unwatch(%1$L);', s.name, SQLERRM);
         END;
     END LOOP;
 END $$;
