@@ -4,9 +4,13 @@
 //! compiling it.
 
 mod commands;
+mod consent;
+mod database;
 pub mod discover;
+mod migrations;
 pub mod project;
+mod report;
 mod sqlx_config;
 mod terminal;
 
-pub use commands::Cli;
+pub use commands::run;

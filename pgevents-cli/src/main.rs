@@ -1,9 +1,5 @@
 //! The `pgevents` binary.
 
-use std::process::ExitCode;
-
-use clap::Parser;
-
-fn main() -> ExitCode {
-    pgevents_cli::Cli::parse().run()
+fn main() -> std::process::ExitCode {
+    pgevents_cli::run()
 }

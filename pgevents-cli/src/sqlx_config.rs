@@ -1,4 +1,4 @@
-//! The settings in `sqlx.toml` that say where and how migrations are written.
+//! The settings in `sqlx.toml` that name the database, and say where and how migrations are written.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,16 @@ use crate::project::shown;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct SqlxConfig {
+    common: Common,
     migrate: Migrate,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct Common {
+    // sqlx refuses the second spelling; ignoring it here would pick another database.
+    #[serde(alias = "database_url_var")]
+    database_url_var: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -65,6 +74,12 @@ impl SqlxConfig {
             shown(path)
         );
         Ok(config)
+    }
+
+    /// The environment variable that holds the database's URL.
+    pub fn database_url_var(&self) -> &str {
+        let chosen = self.common.database_url_var.as_deref();
+        chosen.unwrap_or("DATABASE_URL")
     }
 
     /// The migrations folder, relative to the project's root.
