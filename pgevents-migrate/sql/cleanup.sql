@@ -1,5 +1,20 @@
 -- Removing events that are past their retention and that every consumer has passed.
 
+-- A snapshot that shows the transactions in `removed`, all of which `upto` shows. It hides the
+-- others near the newest of them, so that those which ran beside a quiet stream's last event
+-- are not later taken for lost ones.
+CREATE OR REPLACE FUNCTION pgevents.covering(removed bigint[], upto pg_snapshot) RETURNS pg_snapshot
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    newest bigint := (SELECT max(x) FROM unnest(removed) x);
+BEGIN
+    -- No snapshot may begin or end at a multiple of 2^32.
+    RETURN pgevents.snapshot((newest + 1 + ((newest + 1) % 4294967296 = 0)::integer)::text::xid8,
+        ARRAY(SELECT pg_snapshot_xip(upto)) || ARRAY(
+            SELECT x FROM generate_series(greatest(newest - 256, 1), newest) x WHERE x % 4294967296 <> 0
+            EXCEPT SELECT unnest(removed))::text::xid8[]);
+END $$;
+
 -- One bounded step over the streams that the caller may read. Returns the number of entries
 -- removed: call it again until that is 0. Only one session cleans at a time.
 CREATE OR REPLACE FUNCTION pgevents.cleanup(retention interval DEFAULT '1 hour', max_events integer DEFAULT 10000)
@@ -11,6 +26,7 @@ DECLARE
     page record;
     passed pg_snapshot;
     removed bigint := 0;
+    xids bigint[];
 BEGIN
     IF (retention >= interval '0' AND max_events BETWEEN 1 AND 1000000) IS NOT TRUE THEN
         PERFORM pgevents.fail('22023', 'the retention or the step is out of range',
@@ -42,10 +58,12 @@ BEGIN
             END IF;
             page := pgevents.locate(ARRAY[w.stream], w.done, w.upto, w.after, max_events, 64 << 20);
             EXIT WHEN page.tids IS NULL AND w.after = 0;
-            w.tick := pgevents.in_either(w.tick, w.upto);
-            WITH gone AS (DELETE FROM pgevents.outbox WHERE ctid = ANY (page.tids) RETURNING xid, seq + n - 1 AS seq)
-            SELECT count(*), greatest(w.last_xid, max(xid::text::bigint)::text::xid8), greatest(w.last_seq, max(seq))
-            INTO removed, w.last_xid, w.last_seq FROM gone;
+            WITH gone AS (DELETE FROM pgevents.outbox WHERE ctid = ANY (page.tids) RETURNING xid::text::bigint, seq + n - 1 AS seq)
+            SELECT count(*), array_agg(xid), greatest(w.last_xid, max(xid)::text::xid8), greatest(w.last_seq, max(seq))
+            INTO removed, xids, w.last_xid, w.last_seq FROM gone;
+            IF removed > 0 THEN
+                w.tick := pgevents.in_either(w.tick, pgevents.covering(xids, w.upto));
+            END IF;
             w.after := page.last;
             IF page.complete THEN
                 SELECT pgevents.in_either(w.done, w.upto), NULL, 0 INTO w.done, w.upto, w.after;

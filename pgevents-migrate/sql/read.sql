@@ -30,6 +30,7 @@ DECLARE
     total bigint;
     low bigint;
     span bigint;
+    most integer;
 BEGIN
     IF after = 0 THEN
         SELECT array_agg(tid), max(seq + n - 1), sum(n), sum(bytes) INTO tids, last, events, total
@@ -38,6 +39,9 @@ BEGIN
         -- With several streams, widen the range until it fills a page, so that none is read far ahead.
         low := after - after % 1024;
         span := CASE WHEN cardinality(streams) = 1 THEN 1::bigint << 61 ELSE 1024::bigint * (max_events + 1) END;
+        -- Where the last entry was packed, fewer entries will probably do.
+        most := (SELECT least(max_events, max_events / coalesce(max(n), 1) + 2) FROM unnest(streams) s,
+                     LATERAL (SELECT n FROM pgevents.outbox WHERE stream = s AND seq >= low ORDER BY seq LIMIT 1) o);
         LOOP
             SELECT array_agg(ctid), max(seq + n - 1), sum(least(n, seq + n - 1 - after)), sum(bytes)
             INTO tids, last, events, total
@@ -45,10 +49,15 @@ BEGIN
                       SELECT o.ctid, o.seq, o.n, octet_length(o.data) AS bytes FROM pgevents.outbox o
                       WHERE o.stream = s AND o.seq BETWEEN low AND low + span AND o.seq + o.n - 1 > after
                         AND pg_visible_in_snapshot(o.xid, upto) AND NOT pg_visible_in_snapshot(o.xid, done)
-                      ORDER BY o.seq LIMIT max_events) o
-                  ORDER BY o.seq LIMIT max_events) e;
-            EXIT WHEN events >= max_events OR low + span >= (SELECT last_value FROM pgevents.seq);
-            span := span * 4;
+                      ORDER BY o.seq LIMIT most) o
+                  ORDER BY o.seq LIMIT most) e;
+            EXIT WHEN events >= max_events;
+            IF cardinality(tids) = most THEN
+                most := least(most * 4, max_events);
+            ELSE
+                EXIT WHEN low + span >= (SELECT last_value FROM pgevents.seq);
+                span := span * 4;
+            END IF;
         END LOOP;
     END IF;
 
@@ -89,9 +98,10 @@ END $$;
 -- Those of the streams in which cleanup may have removed an event ahead of the cursor.
 CREATE OR REPLACE FUNCTION pgevents.swept(streams integer[], done pg_snapshot, upto pg_snapshot, after bigint)
 RETURNS SETOF pgevents.sweeps LANGUAGE sql STABLE AS $$
+    -- Unqualified, the cursor's names would mean the table's columns.
     SELECT w.* FROM pgevents.sweeps w
-    WHERE w.stream = ANY (streams) AND w.last_xid >= pg_snapshot_xmin(done) AND pgevents.missed(w, done)
-      AND (after = 0 OR w.last_seq > after OR pgevents.missed(w, upto))
+    WHERE w.stream = ANY (streams) AND w.last_xid >= pg_snapshot_xmin(swept.done) AND pgevents.missed(w, swept.done)
+      AND (swept.after = 0 OR w.last_seq > swept.after OR pgevents.missed(w, swept.upto))
 $$;
 
 -- A live reader's next page. Without `upto` it opens a window, and without `done` it starts
@@ -102,9 +112,13 @@ CREATE OR REPLACE FUNCTION pgevents.read(
     OUT at timestamptz, OUT last bigint, OUT complete boolean, OUT lost integer[], OUT page pgevents.page)
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    current text := (SELECT b.epoch FROM pgevents.boot b);
+    current text;
     tids tid[];
 BEGIN
+    -- A standby cannot even plan a query of an unlogged table; `epoch` says what is wrong.
+    IF NOT pg_is_in_recovery() THEN
+        current := (SELECT b.epoch FROM pgevents.boot b);
+    END IF;
     IF current IS NULL OR done IS NULL OR epoch IS DISTINCT FROM current THEN
         lost := CASE WHEN done IS NULL THEN '{}' ELSE streams END;
         epoch := pgevents.epoch();
@@ -125,7 +139,8 @@ BEGIN
     END IF;
     -- After the page, so that it sees any cleanup that the page did.
     lost := ARRAY(SELECT stream FROM pgevents.swept(streams, done, upto::pg_snapshot, after));
-    IF tids IS NOT NULL THEN
+    -- Grants can change under a running reader. The owner could read the outbox in any case.
+    IF tids IS NOT NULL AND NOT pg_has_role(pgevents.caller(), current_user, 'USAGE') THEN
         lost := lost || ARRAY(SELECT s FROM unnest(streams) s WHERE NOT pgevents.allowed(s, 'read')
                               UNION ALL SELECT * FROM pgevents.restricted(streams));
         IF lost <> '{}' THEN
@@ -194,9 +209,8 @@ BEGIN
 
     FOR w IN SELECT * FROM pgevents.swept(streams, done::pg_snapshot, upto::pg_snapshot, after) LOOP
         gap := coalesce(gap, 'events passed their retention before they were read');
-        bound := pgevents.in_both(w.tick, pgevents.snapshot((w.last_xid::text::bigint + 1)::text::xid8, '{}'));
-        done := pgevents.in_either(done::pg_snapshot, bound);
-        upto := pgevents.in_either(upto::pg_snapshot, bound);
+        done := pgevents.in_either(done::pg_snapshot, w.tick);
+        upto := pgevents.in_either(upto::pg_snapshot, w.tick);
     END LOOP;
 END $$;
 
