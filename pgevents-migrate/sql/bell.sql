@@ -30,8 +30,8 @@ DECLARE
         FROM unnest(streams) s, unnest(ARRAY[-1, 0, 2]) shift);
     key bigint;
 BEGIN
-    IF streams = '{}' AND held <> '{}' THEN
-        PERFORM pgevents.ring(0); -- for the readers that sleep under these locks
+    IF EXISTS (SELECT unnest(held) >> 32 EXCEPT SELECT unnest(wanted) >> 32) THEN
+        PERFORM pgevents.ring(0); -- for the readers that sleep under the lanes given up
     END IF;
     FOREACH key IN ARRAY held LOOP
         CONTINUE WHEN key = ANY (wanted);

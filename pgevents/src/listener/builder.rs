@@ -144,16 +144,18 @@ impl ListenerBuilder {
         let (dialer, session) = Dialer::connect(pool, direct).await?;
 
         let proxied = is_direct || !dialer.hears_bell;
+        let on_demand = || Db {
+            pool: session::side_pool(pool, None, 1),
+            proxied,
+        };
         let shutdown = CancellationToken::new();
         let shared = Arc::new(Shared {
             db: Db {
                 pool: pool.clone(),
                 proxied,
             },
-            spare: Db {
-                pool: session::side_pool(pool, None, 1),
-                proxied,
-            },
+            spare: on_demand(),
+            reserve: on_demand(),
             config,
             registry: Default::default(),
             shutdown: shutdown.clone(),

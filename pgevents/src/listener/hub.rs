@@ -38,7 +38,8 @@ pub(super) async fn run(shared: Arc<Shared>, dialer: Dialer, session: Session) {
     if let Some(session) = session {
         session.close().await;
     }
-    let _ = tokio::time::timeout(Duration::from_secs(1), shared.spare.pool.close()).await;
+    let side_pools = futures::future::join(shared.spare.pool.close(), shared.reserve.pool.close());
+    let _ = tokio::time::timeout(Duration::from_secs(1), side_pools).await;
     telemetry::connected(false);
     shared.health.send_replace(Health::Closed);
 }
@@ -56,15 +57,6 @@ async fn keep_connected(shared: &Shared, dialer: &Dialer, session: &mut Option<S
                 if hub.served {
                     tries = shared.tries();
                 }
-                // Reconnecting will not cure this one, so readers must hear of it.
-                if !error.is_transient() {
-                    shared
-                        .registry
-                        .feeds()
-                        .iter()
-                        .for_each(|feed| feed.fail(&error));
-                    shared.registry.wake(|_| true);
-                }
                 error
             }
             None => match dialer.reconnect().await {
@@ -75,6 +67,12 @@ async fn keep_connected(shared: &Shared, dialer: &Dialer, session: &mut Option<S
                 Err(error) => error,
             },
         };
+        // Reconnecting will not cure this one, so readers must hear of it.
+        if !error.is_transient() {
+            let feeds = shared.registry.feeds();
+            feeds.iter().for_each(|feed| feed.fail(&error));
+            shared.registry.wake(|_| true);
+        }
         *session = None;
         shared.holder.store(0, Ordering::Relaxed);
         telemetry::connected(false);

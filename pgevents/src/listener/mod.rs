@@ -28,9 +28,10 @@ use crate::{ConsumerBuilder, Error, Event, Result, StreamBuilder, TextRow};
 /// Delivers events to a process's streams and consumers. Make one and clone it.
 ///
 /// It holds one connection of its own, made with the pool's options, and borrows from the pool
-/// for checks, catching up and consumers. It also cleans up old events, releases delayed messages
-/// and fires schedules. It runs until it is [closed](Self::close), the pool is closed, or it is
-/// dropped along with all its streams and consumers.
+/// for checks, catching up and consumers; while the pool is exhausted, streams catch up on one
+/// more. It also cleans up old events, releases delayed messages and fires schedules. It runs
+/// until it is [closed](Self::close), the pool is closed, or it is dropped along with all its
+/// streams and consumers.
 #[derive(Clone)]
 pub struct Listener {
     shared: Arc<Shared>,
@@ -61,6 +62,8 @@ pub(crate) struct Shared {
     pub db: Db,
     /// A connection that is opened on demand, for calls that cannot wait for the user's pool.
     pub spare: Db,
+    /// Another, for streams that read for themselves: see [`Self::reading`].
+    reserve: Db,
     pub config: Config,
     pub registry: Registry,
     pub shutdown: CancellationToken,
@@ -153,6 +156,17 @@ impl Shared {
             .run_until_cancelled(work)
             .await
             .unwrap_or(Err(Error::Closed))
+    }
+
+    /// The pool for a stream's own reads. Whoever waits for the stream may be holding the last of
+    /// the user's connections.
+    pub fn reading(&self) -> &Db {
+        let pool = &self.db.pool;
+        if pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections() {
+            &self.reserve
+        } else {
+            &self.db
+        }
     }
 
     pub fn tries(&self) -> Tries {

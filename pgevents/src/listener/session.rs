@@ -33,10 +33,19 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn close(self) {
-        drop(self.link);
+    pub async fn close(mut self) {
+        let close = async move {
+            if self.pid != 0 {
+                // Other listeners may sleep under this one's locks.
+                let release = "SELECT pg_advisory_unlock_all(),
+                    CASE WHEN pg_notification_queue_usage() < 0.5 THEN pg_notify('pgevents', '0') END";
+                let _ = self.link.all(sqlx::query(release)).await;
+            }
+            drop(self.link);
+            self.pool.close().await;
+        };
         // The connection may be frozen.
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.pool.close()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), close).await;
     }
 }
 

@@ -95,7 +95,7 @@ async fn read(shared: &Shared, stream: i32, cursor: &Cursor) -> Result<Option<(S
         .bind(cursor.after)
         .bind(PAGE_EVENTS)
         .bind(PAGE_BYTES);
-        let row = tries.link(&shared.db).one(query).await;
+        let row = tries.link(shared.reading()).one(query).await;
         match row {
             Ok(row) => break row,
             Err(error) => tries.absorb(error).await?,
@@ -116,7 +116,10 @@ pub(super) async fn decode<I: 'static>(
 ) -> Result<Batch<I>> {
     let mut tries = shared.tries();
     loop {
-        let error = match source.decode(&mut tries.link(&shared.db), &page).await {
+        let error = match source
+            .decode(&mut tries.link(shared.reading()), &page)
+            .await
+        {
             Ok(items) => return Ok(Batch::new(&page, items)),
             Err(error) => error,
         };
@@ -133,6 +136,9 @@ pub(super) async fn resume(
     let query = sqlx::query("SELECT * FROM pgevents.resume(ARRAY[$1], $2)")
         .bind(stream)
         .bind(position.to_string());
-    let row = shared.db.link(crate::db::PATIENCE * 4).one(query).await?;
+    // In a task, so that a stream which is left unpolled holds no connection.
+    let mut link = shared.reading().link(crate::db::PATIENCE * 4);
+    let call = tokio::spawn(async move { link.one(query).await });
+    let row = joined(AbortOnDropHandle::new(call).await)?;
     Ok((Cursor::from_row(&row)?, row.try_get("gap")?))
 }

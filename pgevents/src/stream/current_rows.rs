@@ -74,7 +74,7 @@ async fn fetch(conn: &mut PgConnection, count: u8) -> sqlx::Result<Vec<PgRow>> {
 /// A held cursor keeps its rows on the server's disk, and so holds no snapshot or lock while a
 /// slow reader works. Behind a pooler the transaction has to stay open instead.
 async fn declare(shared: Arc<Shared>, stream: i32) -> Result<Opened> {
-    let mut link = shared.db.link(PATIENCE * 6);
+    let mut link = shared.reading().link(PATIENCE * 6);
     link.connection().await?;
     let mut conn = link.into_detached().ok_or(crate::Error::Closed)?;
     let declare = format!(
