@@ -524,7 +524,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgevents.truncated() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    s pgevents.streams := (SELECT t FROM pgevents.streams t WHERE id = TG_ARGV[0]::integer AND relid = TG_RELID);
+    s pgevents.streams := (SELECT t FROM pgevents.streams t
+                           WHERE id = TG_ARGV[0]::integer AND (relid = TG_RELID OR pgevents.restored()));
 BEGIN
     IF s.definition -> 'on' ? 'truncate' AND NOT pgevents.muted(s.id) THEN
         INSERT INTO pgevents.outbox (stream, shape, op, data) VALUES (s.id, s.shape, 'T', '');
@@ -540,6 +541,13 @@ END $$;
 CREATE OR REPLACE FUNCTION pgevents.column_list(alias text, columns text[]) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(string_agg(format('%s.%I', alias, c), ', ' ORDER BY i), '')
     FROM unnest(columns) WITH ORDINALITY u (c, i)
+$$;
+
+-- SQL for the hash of a key, given its values. A lone integer, the usual key, is not made text first.
+CREATE OR REPLACE FUNCTION pgevents.key_sql(s pgevents.streams, list text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format(CASE WHEN cardinality(s.key) = 1 AND pgevents.column_type(s.relid, s.key[1]) IN ('smallint', 'integer', 'bigint')
+                       THEN 'pg_catalog.hashint8extended(coalesce(%s::pg_catalog.int8, 0), %s)'
+                       ELSE 'pg_catalog.hashtextextended(ROW(%s)::pg_catalog.text, %s)' END, list, s.id)
 $$;
 
 -- SET clauses that keep the writer's settings out of these columns' text. Each one costs every
@@ -569,12 +577,12 @@ $$;
 
 -- The statements that append an entry. Row capture runs under the writer's search_path, since
 -- pinning it would slow every write: it qualifies each name, type and operator instead.
-CREATE OR REPLACE FUNCTION pgevents.append_sql(s pgevents.streams, entry text) RETURNS text LANGUAGE sql STABLE AS $f$
+CREATE OR REPLACE FUNCTION pgevents.append_sql(s pgevents.streams, entries text) RETURNS text LANGUAGE sql STABLE AS $f$
     SELECT format($$
-        INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data) VALUES (%1$s, %2$s, %3$s);
+        INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data) %2$s;
         IF pgevents.reader_sleeps(%1$s) THEN
             rang := pgevents.ring(%1$s);
-        END IF;$$, s.id, s.shape, entry)
+        END IF;$$, s.id, entries)
 $f$;
 
 CREATE OR REPLACE FUNCTION pgevents.is_muted(stream integer) RETURNS boolean LANGUAGE sql STABLE
@@ -631,8 +639,9 @@ DECLARE
     key_apart boolean := NOT key <@ columns;
     row_sql text := 'ROW(%s)' || CASE WHEN key_apart THEN ', ROW(%s)' ELSE '' END;
     parameters text := '%1$s record' || CASE WHEN key_apart THEN ', %1$s_key record' ELSE '' END;
-    key_sql text := format('pg_catalog.hashtextextended(%s::pg_catalog.text, %s)', CASE WHEN key_apart THEN '%1$s_key' ELSE
-        format('ROW(%s)', array_to_string(ARRAY(SELECT '%1$s.f' || array_position(columns, k) FROM unnest(key) k), ', ')) END, s.id);
+    key_sql text := pgevents.key_sql(s, array_to_string(ARRAY(
+        SELECT CASE WHEN key_apart THEN '%1$s_key.f' || array_position(key, k) ELSE '%1$s.f' || array_position(columns, k) END
+        FROM unnest(key) k), ', '));
     call text := format('pgevents.capture_%s(''{%%s}''::pgevents.seal[], %%s)', s.id);
     old text := format(row_sql, pgevents.column_list('old', columns), pgevents.column_list('old', key));
     new text := format(row_sql, pgevents.column_list('new', columns), pgevents.column_list('new', key));
@@ -649,7 +658,7 @@ BEGIN
         IF seal[1] IS NOT NULL AND NOT pgevents.is_muted(%s) THEN %s
         END IF;
         RETURN NULL;
-    END$$, s.id, pgevents.append_sql(s, format('1, seal[1], ARRAY[%s], r', format(key_sql, 'r')))));
+    END$$, s.id, pgevents.append_sql(s, format('VALUES (%s, %s, 1, seal[1], ARRAY[%s], r)', s.id, s.shape, format(key_sql, 'r')))));
 
     EXECUTE format(header, format(parameters, 'old') || ', ' || format(parameters, 'new'), format($$
     DECLARE
@@ -660,8 +669,8 @@ BEGIN
         IF seal[1] IS NOT NULL AND before OPERATOR(pg_catalog.<>) after AND NOT pgevents.is_muted(%s) THEN %s
         END IF;
         RETURN NULL;
-    END$$, s.id, pgevents.append_sql(s, format('1, ''U'', ARRAY[%s, %s], before OPERATOR(pg_catalog.||) after',
-                                               format(key_sql, 'old'), format(key_sql, 'new')))));
+    END$$, s.id, pgevents.append_sql(s, format('VALUES (%s, %s, 1, ''U'', ARRAY[%s, %s], before OPERATOR(pg_catalog.||) after)',
+                                               s.id, s.shape, format(key_sql, 'old'), format(key_sql, 'new')))));
 
     IF update_of <> '{}' THEN
         updated := format('CASE WHEN record_image_ne(ROW(%s), ROW(%s)) THEN %s END',
@@ -695,48 +704,52 @@ CREATE OR REPLACE FUNCTION pgevents.create_packed_triggers(
 LANGUAGE plpgsql AS $f$
 DECLARE
     update_of text[] := pgevents.strings(s.definition -> 'update_of');
+    side text := format('SELECT e.*, %%2$s FROM %%1$s_rows r, pgevents.encode_%s(r.*) e', s.id);
+    -- A pack is a 16 KiB stretch of the running total, in which each event weighs at least 256
+    -- bytes. One that `when` made of an update weighs it all, and so begins a pack of its own.
+    pack text := format($$SELECT %s, %s, count(*), op, %%s, string_agg(data, '')
+        FROM (SELECT *, total / 16384 AS pack
+              FROM (SELECT *, sum(greatest(octet_length(data), CASE WHEN op = 'U' OR TG_OP <> 'UPDATE' THEN 256 ELSE 16384 END))
+                                  OVER (ROWS UNBOUNDED PRECEDING) AS total
+                    FROM (%%s OFFSET 0) e WHERE data IS NOT NULL) e
+              ORDER BY pack, op, total) e
+        GROUP BY pack, op ORDER BY pack, op$$, s.id, s.shape);
     operation text;
 BEGIN
     -- A SQL-standard body follows renames, as the WHEN clause of a row trigger does.
     EXECUTE format($$CREATE FUNCTION pgevents.encode_%1$s(r %2$s) RETURNS TABLE (data text, key bigint, watched text)
         LANGUAGE sql STABLE BEGIN ATOMIC
-            SELECT CASE WHEN %3$s THEN ROW(%4$s)::text END, hashtextextended(ROW(%5$s)::text, %1$s), %6$s;
+            SELECT CASE WHEN %3$s THEN ROW(%4$s)::text END, %5$s, %6$s;
         END$$, s.id, s.relid::regclass, pgevents.match_sql(s.id, 'r', tested),
-        pgevents.column_list('r', columns), pgevents.column_list('r', key),
+        pgevents.column_list('r', columns), pgevents.key_sql(s, pgevents.column_list('r', key)),
         CASE WHEN update_of = '{}' THEN 'NULL::text' ELSE format('ROW(%s)::text', pgevents.column_list('r', update_of)) END);
 
-    EXECUTE format($$CREATE FUNCTION pgevents.capture_%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-                     SET jit = off %s AS %L$$, s.id,
-        replace(settings, ' SET search_path = pg_catalog, pg_temp', '') || ' SET search_path = pg_catalog, pg_temp', format($$
+    -- The plans are made for the first statement, and must suit one of any size.
+    EXECUTE format($$CREATE FUNCTION pgevents.capture_%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER %s
+                     SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '32MB'
+                     SET enable_nestloop = off SET enable_hashjoin = off SET enable_hashagg = off AS %L$$, s.id,
+        replace(settings, ' SET search_path = pg_catalog, pg_temp', ''), format($$
     DECLARE
-        olds refcursor; before text; old_key bigint; old_watched text;
-        news refcursor; after text; new_key bigint; new_watched text;
-        op "char"; next_op "char"; data text := ''; keys bigint[]; n integer := 0; rang boolean;
+        rang boolean;
     BEGIN
-        IF pgevents.is_muted(%1$s) THEN RETURN NULL; END IF;
-        IF TG_OP <> 'INSERT' THEN OPEN olds NO SCROLL FOR SELECT e.* FROM old_rows r, pgevents.encode_%1$s(r.*) e; END IF;
-        IF TG_OP <> 'DELETE' THEN OPEN news NO SCROLL FOR SELECT e.* FROM new_rows r, pgevents.encode_%1$s(r.*) e; END IF;
-        LOOP
-            IF olds IS NOT NULL THEN FETCH olds INTO before, old_key, old_watched; END IF;
-            IF news IS NOT NULL THEN FETCH news INTO after, new_key, new_watched; END IF;
-            next_op := CASE WHEN NOT FOUND THEN '.' WHEN before IS NULL AND after IS NULL THEN NULL
-                            WHEN before IS NULL THEN 'I' WHEN after IS NULL THEN 'D'
-                            WHEN before = after OR old_watched = new_watched THEN NULL ELSE 'U'::"char" END;
-            CONTINUE WHEN next_op IS NULL;
-            IF n = 0 OR n = 64 OR next_op <> op OR octet_length(data) > 16384 THEN
-                IF n > 0 THEN %2$s
-                END IF;
-                EXIT WHEN next_op = '.';
-                op := next_op; data := ''; keys := '{}'; n := 0;
-            END IF;
-            IF before IS NOT NULL THEN data := data || before; keys := array_append(keys, old_key); END IF;
-            IF after IS NOT NULL THEN data := data || after; keys := array_append(keys, new_key); END IF;
-            n := n + 1;
-        END LOOP;
-        IF olds IS NOT NULL THEN CLOSE olds; END IF;
-        IF news IS NOT NULL THEN CLOSE news; END IF;
+        IF pgevents.is_muted(%s) THEN
+            RETURN NULL;
+        ELSIF TG_OP = 'INSERT' THEN %s
+        ELSIF TG_OP = 'DELETE' THEN %s
+        ELSE %s
+        END IF;
         RETURN NULL;
-    END$$, s.id, pgevents.append_sql(s, 'n, op, keys, data')));
+    END$$, s.id,
+        pgevents.append_sql(s, format(pack, 'array_agg(key)', format(side, 'new', '''I''::"char" AS op'))),
+        pgevents.append_sql(s, format(pack, 'array_agg(key)', format(side, 'old', '''D''::"char" AS op'))),
+        pgevents.append_sql(s, format(pack, 'ARRAY(SELECT unnest(array_agg(keys)))', format($$
+            SELECT CASE WHEN o.data IS NULL THEN 'I' WHEN n.data IS NULL THEN 'D' ELSE 'U'::"char" END AS op,
+                   coalesce(o.data || n.data, o.data, n.data) AS data,
+                   CASE WHEN o.data IS NULL THEN ARRAY[n.key] WHEN n.data IS NULL THEN ARRAY[o.key] ELSE ARRAY[o.key, n.key] END AS keys
+            FROM (%s) o JOIN (%s) n USING (i)
+            WHERE (o.data = n.data OR o.watched = n.watched AND o.data IS NOT NULL AND n.data IS NOT NULL) IS NOT TRUE
+            ORDER BY i$$, format(side, 'old', 'row_number() OVER (ROWS CURRENT ROW) AS i'),
+                          format(side, 'new', 'row_number() OVER (ROWS CURRENT ROW) AS i'))))));
 
     -- The WHEN clause makes DROP ... CASCADE take the trigger along with the encoder.
     FOREACH operation IN ARRAY array_remove(pgevents.strings(s.definition -> 'on'), 'truncate') LOOP
@@ -1098,15 +1111,19 @@ RETURNS TABLE (mark text, partition boolean, born boolean) LANGUAGE sql STABLE A
     SELECT concat_ws('/', c.oid, triggers, tree.attached_by,
                      CASE WHEN c.oid = root THEN pgevents.code_digest(stream) ELSE c.relfilenode::bigint END),
            c.oid <> root,
-           c.relispartition AND c.relfilenode IN (0, c.oid) AND untouched AND EXISTS (
+           c.relispartition AND c.relfilenode IN (0, c.oid) AND EXISTS (
                -- ATTACH rewrites every column's row; CREATE writes them along with the system columns'.
                SELECT FROM pg_attribute system JOIN pg_attribute a USING (attrelid)
                WHERE attrelid = c.oid AND system.attnum = -1 AND a.attnum > 0
                  AND system.xmin = tree.attached_by AND a.xmin = system.xmin AND a.cmin = system.cmin)
+           AND NOT EXISTS (
+               -- A trigger that was switched has a row that is newer than those of its dependencies.
+               SELECT FROM pgevents.triggers_of(stream, c.oid) s, LATERAL (SELECT xmin, cmin FROM pg_trigger WHERE oid = s.oid) t
+               WHERE NOT t.xmin = tree.attached_by OR t.cmin::text::bigint > ALL (
+                   SELECT cmin::text::bigint FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = s.oid))
     FROM pgevents.tree(root) tree,
         LATERAL (SELECT * FROM pg_class WHERE oid = tree.relid OFFSET 0) c,
-        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers,
-                        bool_and(t.xmin = tree.attached_by) IS NOT FALSE AS untouched
+        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers
                  FROM pg_trigger t WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'pgevents_' || stream || '_')) t
 $$;
 
@@ -1139,7 +1156,7 @@ BEGIN
         SELECT s, s.xmin AS version, now.* FROM pgevents.streams s, LATERAL (
             SELECT coalesce(array_agg(mark), '{}') || CASE WHEN s.definition @> '{"packed": true}'
                        THEN array_remove(ARRAY[pgevents.unfit(s.relid, true)], NULL) END AS marks,
-                   bool_and(born OR mark = ANY (s.marks)) AS explained, count(*) AS tables
+                   bool_and(mark = ANY (s.marks) OR born) AS explained, count(*) AS tables
             FROM pgevents.marks(s.id, s.relid)) now
         WHERE s.id = ANY (streams) AND s.relid IS NOT NULL AND now.marks <> s.marks
           AND NOT (now.marks @> s.marks AND now.marks <@ s.marks)
@@ -1228,9 +1245,9 @@ $$;
 
 -- The query is built from column numbers when it runs, so it follows renames.
 CREATE OR REPLACE FUNCTION pgevents.rows_of(s pgevents.streams) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format('SELECT ROW(%s)::text AS data, hashtextextended(ROW(%s)::text, %s) AS key FROM %s r WHERE %s',
+    SELECT format('SELECT ROW(%s)::text AS data, %s AS key FROM %s r WHERE %s',
         pgevents.column_list('r', pgevents.column_names(s.relid, s.attnums)),
-        pgevents.column_list('r', pgevents.column_names(s.relid, s.key)), s.id, s.relid::regclass,
+        pgevents.key_sql(s, pgevents.column_list('r', pgevents.column_names(s.relid, s.key))), s.relid::regclass,
         pgevents.match_sql(s.id, 'r', CASE WHEN s.tested IS NOT NULL THEN pgevents.column_names(s.relid, s.tested) END))
 $$;
 
@@ -1412,9 +1429,10 @@ END $$;
 -- Those of the streams in which cleanup may have removed an event ahead of the cursor.
 CREATE OR REPLACE FUNCTION pgevents.swept(streams integer[], done pg_snapshot, upto pg_snapshot, after bigint)
 RETURNS SETOF pgevents.sweeps LANGUAGE sql STABLE AS $$
+    -- Unqualified, the cursor's names would mean the table's columns.
     SELECT w.* FROM pgevents.sweeps w
-    WHERE w.stream = ANY (streams) AND w.last_xid >= pg_snapshot_xmin(done) AND pgevents.missed(w, done)
-      AND (after = 0 OR w.last_seq > after OR pgevents.missed(w, upto))
+    WHERE w.stream = ANY (streams) AND w.last_xid >= pg_snapshot_xmin(swept.done) AND pgevents.missed(w, swept.done)
+      AND (swept.after = 0 OR w.last_seq > swept.after OR pgevents.missed(w, swept.upto))
 $$;
 
 -- A live reader's next page. Without `upto` it opens a window, and without `done` it starts
@@ -2032,6 +2050,7 @@ DECLARE
 BEGIN
     DELETE FROM pgevents.queue q WHERE q.consumer = c.id;
     DELETE FROM pgevents.consumers WHERE id = c.id;
+    PERFORM pgevents.ring(c.streams[1]); -- for its workers to find out
 END $$;
 
 -- A consumer's queue. Its one rule gives retries and partitions their order: an event goes out
