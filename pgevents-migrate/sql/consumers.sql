@@ -41,6 +41,10 @@ BEGIN
     IF jsonb_typeof(sources) IS DISTINCT FROM 'array' OR sources = '[]' THEN
         PERFORM pgevents.fail('22023', 'a consumer needs a list of sources', 'Name at least one stream or topic.');
     END IF;
+    IF jsonb_path_exists(sources,
+        'strict $[*] ? (exists(@.kinds)).kinds ? (@.type() != "array" || @.size() == 0 || exists(@[*] ? (@.type() != "string")))') THEN
+        PERFORM pgevents.fail('22023', 'the kinds are not a list of one or more names', 'Leave them out to read every kind.');
+    END IF;
     WITH named AS MATERIALIZED (
         SELECT CASE WHEN source ? 'topic' AND jsonb_typeof(source) = 'object' THEN pgevents.create_topic(source ->> 'topic')
                     ELSE (pgevents.stream_named(source #>> '{}')).id END AS id, source -> 'kinds' AS kinds
@@ -92,6 +96,13 @@ BEGIN
     PERFORM pgevents.ring(s) FROM unnest(c.streams) s;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgevents.check_keys(streams integer[], partitions integer) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pgevents.fail('PE002', format('partitions need a key, and the table of stream %L has no primary key', s.name),
+                          'Add a primary key, or name the key with #[pg_event(key(...))].')
+    FROM pgevents.streams s WHERE s.id = ANY (streams) AND s.key = '{}' AND partitions > 1;
+END $$;
+
 -- Registers a consumer unless it exists, and applies the settings that are given.
 CREATE OR REPLACE FUNCTION pgevents.register(
     consumer text, sources jsonb, start text DEFAULT 'now',
@@ -107,9 +118,7 @@ BEGIN
         PERFORM pgevents.fail('22023', 'a consumer setting is out of range',
             'Give at least 1 attempt, a retry delay of zero to a year, and 1 to 256 partitions.');
     END IF;
-    PERFORM pgevents.fail('PE002', format('partitions need a key, and the table of stream %L has no primary key', s.name),
-                          'Add a primary key, or name the key with #[pg_event(key(...))].')
-    FROM pgevents.streams s WHERE s.id = ANY (wanted.streams) AND s.key = '{}' AND partitions > 1;
+    PERFORM pgevents.check_keys(wanted.streams, partitions);
 
     INSERT INTO pgevents.consumers (name, streams, kinds, partitions)
     SELECT consumer, wanted.streams, wanted.kinds, coalesce(partitions, 1)
@@ -154,6 +163,8 @@ CREATE OR REPLACE FUNCTION pgevents.subscribe(
 RETURNS void LANGUAGE sql
 RETURN pgevents.subscribe(consumer, ARRAY[stream], start, kinds, max_attempts, retry_delay, partitions);
 
+-- What the consumer holds of a stream that it stops reading is deleted, since the right to see
+-- its queue and dead letters follows from its streams.
 CREATE OR REPLACE FUNCTION pgevents.set_sources(consumer text, sources jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
@@ -161,11 +172,17 @@ DECLARE
     wanted record := pgevents.parse_sources(sources);
     k pgevents.cursors := pgevents.cursor_of(c.id);
 BEGIN
-    PERFORM pgevents.hold_cleanup(wanted.streams);
+    PERFORM pgevents.check_keys(wanted.streams, c.partitions), pgevents.hold_cleanup(wanted.streams);
     -- A batch that is out must keep the events that it was given.
     IF cardinality(k.leases) > 0 THEN
-        PERFORM pgevents.save(pgevents.queue_batch(c, k, (k.leases[1]).batch));
+        k := pgevents.queue_batch(c, k, (k.leases[1]).batch);
     END IF;
+    IF NOT c.streams <@ wanted.streams THEN
+        k.leases := '{}';
+        k := pgevents.dequeue(k, ARRAY(SELECT ord FROM pgevents.queue q WHERE q.consumer = c.id AND stream <> ALL (wanted.streams)));
+        DELETE FROM pgevents.dead d WHERE d.consumer = c.id AND stream <> ALL (wanted.streams);
+    END IF;
+    PERFORM pgevents.save(k);
     UPDATE pgevents.consumers SET streams = wanted.streams, kinds = wanted.kinds WHERE id = c.id;
 END $$;
 
@@ -180,5 +197,6 @@ DECLARE
 BEGIN
     DELETE FROM pgevents.queue q WHERE q.consumer = c.id;
     DELETE FROM pgevents.consumers WHERE id = c.id;
+    PERFORM pgevents.ring(c.streams[1]); -- for its workers to find out
 END $$;
 

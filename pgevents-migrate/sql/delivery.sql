@@ -7,6 +7,12 @@ CREATE OR REPLACE FUNCTION pgevents.expired(l pgevents.lease) RETURNS boolean LA
         OR coalesce(l.holder <> pg_backend_pid() AND pg_try_advisory_xact_lock_shared(x'70670102'::int, l.holder), false)
 $$;
 
+-- Whether another batch may go out. Those from before a change in the number of partitions finish first.
+CREATE OR REPLACE FUNCTION pgevents.has_room(c pgevents.consumers, k pgevents.cursors) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT cardinality(k.leases) < c.partitions AND coalesce((k.leases[1]).partitions = c.partitions, true)
+$$;
+
 CREATE OR REPLACE FUNCTION pgevents.has_work(c pgevents.consumers) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     k pgevents.cursors := pgevents.cursor_of(c.id);
@@ -14,7 +20,7 @@ DECLARE
 BEGIN
     IF EXISTS (SELECT FROM unnest(k.leases) l WHERE pgevents.expired(l)) THEN
         RETURN true;
-    ELSIF cardinality(k.leases) >= c.partitions THEN
+    ELSIF NOT pgevents.has_room(c, k) THEN
         RETURN false;
     ELSIF head IS NOT NULL AND (pgevents.next_due(k) <= clock_timestamp()
           OR pgevents.free_part(c, k, greatest(head + 1, coalesce(pgevents.fence(k), 1::bigint << 62))) IS NOT NULL) THEN
@@ -134,10 +140,10 @@ BEGIN
         changed := true;
     END LOOP;
 
-    FOR round IN 1..100 LOOP
+    again := false;
+    -- Other workers wait for the consumer's lock, so a long search is made in several calls.
+    WHILE pgevents.has_room(c, k) AND NOT (again AND clock_timestamp() - now > interval '100 ms') LOOP
         again := false;
-        -- Leases from before a change in the number of partitions finish first.
-        EXIT WHEN cardinality(k.leases) >= c.partitions OR (k.leases[1]).partitions <> c.partitions;
         queued := pgevents.first_queued(k) IS NOT NULL;
         IF queued THEN
             UPDATE pgevents.queue SET waiting = false, due = NULL WHERE consumer = c.id AND due <= now;
@@ -203,7 +209,7 @@ BEGIN
         page := pgevents.load(t.tids);
     ELSE
         wait := date_part('epoch', least(
-            CASE WHEN t.again THEN at WHEN cardinality((t.k).leases) < c.partitions THEN pgevents.next_due(t.k) END,
+            CASE WHEN t.again THEN at WHEN pgevents.has_room(c, t.k) THEN pgevents.next_due(t.k) END,
             (SELECT min(until) FROM unnest((t.k).leases))) - at);
     END IF;
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -220,8 +226,10 @@ DECLARE
     count integer := cardinality(l.ords);
 BEGIN
     IF l.ords IS NOT NULL THEN
-        IF through IS NOT NULL THEN
-            count := coalesce(array_position(l.ords, pgevents.leased_ord(c.id, l, through)), 0);
+        IF through = 0 THEN
+            count := 0;
+        ELSIF through IS NOT NULL THEN
+            count := array_position(l.ords, pgevents.leased_ord(c.id, l, through));
         END IF;
         k := pgevents.dequeue(k, l.ords[:count]);
         l.ords := l.ords[count + 1:];
@@ -234,18 +242,23 @@ BEGIN
     l.until := clock_timestamp() + least(keep, interval '7 days');
     k.last_seen := clock_timestamp();
     PERFORM pgevents.save(pgevents.with_lease(k, batch, CASE WHEN keep IS NOT NULL THEN l END));
-    -- Other workers may have been waiting for what was given back.
-    IF keep IS NULL AND l.ords IS DISTINCT FROM '{}' THEN
+    -- Other workers may have been waiting for what was given back, or have yet to learn of a retry.
+    IF keep IS NULL AND (through = 0 OR l.ords IS DISTINCT FROM '{}') THEN
         PERFORM pgevents.ring(c.streams[1]);
     END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgevents.leased_ord(consumer integer, l pgevents.lease, seq bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    place bigint := (SELECT q.ord FROM unnest(l.ords) u (ord), LATERAL (
+                         SELECT * FROM pgevents.queue q WHERE q.consumer = leased_ord.consumer AND q.ord = u.ord OFFSET 0) q
+                     WHERE q.seq = leased_ord.seq LIMIT 1);
 BEGIN
-    RETURN (SELECT q.ord FROM unnest(l.ords) u (ord), LATERAL (
-                SELECT * FROM pgevents.queue q WHERE q.consumer = leased_ord.consumer AND q.ord = u.ord OFFSET 0) q
-            WHERE q.seq = leased_ord.seq LIMIT 1);
+    IF place IS NULL THEN
+        PERFORM pgevents.fail('22023', 'the event is not in this batch', 'Pass an event that came with it and is not yet settled.');
+    END IF;
+    RETURN place;
 END $$;
 
 -- Takes a failed event out of its batch. If it will be retried, so are the batch's later events
@@ -259,27 +272,20 @@ DECLARE
     l pgevents.lease := pgevents.lease_of(k, batch);
     failed bigint := pgevents.leased_ord(c.id, l, seq);
     outcome record;
-    keys bigint[] := '{}';
-    fenced boolean := false;
-    e record;
+    behind bigint[] := '{}';
 BEGIN
-    IF failed IS NULL THEN
-        PERFORM pgevents.fail('22023', 'the event is not in this batch', 'Pass an event that came with it and is not yet settled.');
-    END IF;
     outcome := pgevents.count_failure(c, k, failed, coalesce(error, 'no reason given'), retry IS NOT FALSE);
     dead := outcome.dead;
-    held := '{}';
-    FOR e IN SELECT q.ord, q.seq, q.op IN ('T', 'R') AS fence, array_remove(ARRAY[q.key, q.old_key], NULL) AS keys
-             FROM pgevents.queue q WHERE q.consumer = c.id AND q.ord = ANY (l.ords) AND q.ord >= failed AND NOT dead ORDER BY q.ord
-    LOOP
-        fenced := fenced OR e.fence;
-        CONTINUE WHEN NOT (e.ord = failed OR fenced OR e.keys && keys);
-        keys := keys || e.keys;
-        CONTINUE WHEN e.ord = failed;
-        held := held || e.seq;
-        l.ords := array_remove(l.ords, e.ord);
-    END LOOP;
+    IF NOT dead THEN
+        behind := pgevents.followers(c.id, failed, l.ords[cardinality(l.ords)]);
+    END IF;
     l.ords := array_remove(l.ords, failed);
+    held := '{}';
+    IF behind <> '{}' THEN
+        behind := ARRAY(SELECT unnest(behind) INTERSECT SELECT unnest(l.ords));
+        held := ARRAY(SELECT q.seq FROM pgevents.queue q WHERE q.consumer = c.id AND q.ord = ANY (behind) ORDER BY q.ord);
+        l.ords := ARRAY(SELECT unnest(l.ords) EXCEPT SELECT unnest(behind) ORDER BY 1);
+    END IF;
     PERFORM pgevents.save(pgevents.with_lease(outcome.k, batch, l));
 END $$;
 

@@ -71,11 +71,15 @@ DECLARE
     events pgevents.event[];
     attempts integer[];
     place text;
+    horizon xid8 := pg_snapshot_xmax(pg_current_snapshot());
+    caught_up boolean := false;
 BEGIN
     PERFORM pgevents.epoch(), pgevents.audit(c.streams), pgevents.release_delayed();
     LOOP
         t := pgevents.take(c, token, max_events, 8 << 20, lease, NULL);
-        EXIT WHEN NOT t.again;
+        -- Writers of events that cannot go out must not keep this going for ever.
+        EXIT WHEN NOT t.again OR caught_up;
+        caught_up := pg_snapshot_xmax((t.k).done) >= horizon;
     END LOOP;
     IF t.ords IS NOT NULL THEN
         SELECT array_agg((seq, xid, at, stream, shape, op, kind, origin, data, key, old_key, position)::pgevents.event ORDER BY ord),
@@ -108,6 +112,9 @@ BEGIN
     PERFORM pgevents.save(k);
     held := (pgevents.reject(consumer, batch, number, error, retry)).held;
     RETURN QUERY SELECT pgevents.event_id(installation, q.at, q.seq) FROM pgevents.queue q
-        WHERE q.consumer = c.id AND q.ord = ANY ((pgevents.lease_of(k, batch)).ords) AND q.seq = ANY (held) ORDER BY q.ord;
+        WHERE held <> '{}' AND q.consumer = c.id AND q.seq <> number AND q.ord = ANY (ARRAY(
+            SELECT unnest((pgevents.lease_of(k, batch)).ords)
+            EXCEPT SELECT unnest((pgevents.lease_of(pgevents.cursor_of(c.id), batch)).ords)))
+        ORDER BY q.ord;
 END $$;
 

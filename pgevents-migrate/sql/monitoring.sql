@@ -35,7 +35,9 @@ $$;
 CREATE OR REPLACE FUNCTION pgevents.status(max_lag interval DEFAULT '5 minutes')
 RETURNS TABLE (subject text, problem text, fix text) LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
 BEGIN
-    IF pgevents.restored() THEN
+    IF (max_lag >= interval '0') IS NOT TRUE THEN
+        PERFORM pgevents.fail('22023', 'the limit on lag is missing or negative', 'Give zero or more.');
+    ELSIF pgevents.restored() THEN
         RETURN QUERY VALUES ('database', 'it was restored from a dump', 'Run `pgevents repair`.');
         RETURN;
     END IF;
@@ -55,7 +57,7 @@ BEGIN
     WHERE wrong
     UNION ALL
     SELECT 'schedule ' || name, format('it was due at %s', next_at), 'Run a listener whose role may send to its topic.'
-    FROM pgevents.schedules WHERE next_at < statement_timestamp() - max_lag AND pgevents.allowed(stream, 'read')
+    FROM pgevents.schedules WHERE statement_timestamp() - next_at > max_lag AND pgevents.allowed(stream, 'read')
     UNION ALL
     SELECT 'database', format('cleanup has not run since %s', min(o.at)),
            'Run a listener, or call pgevents.cleanup() regularly.'

@@ -69,6 +69,29 @@ BEGIN
     RETURN (SELECT ord FROM pgevents.queue WHERE consumer = k.consumer AND ord >= k.head ORDER BY ord LIMIT 1);
 END $$;
 
+-- The events through `last` that must wait for the one at `first`: by a chain of keys, or for a fence.
+CREATE OR REPLACE FUNCTION pgevents.followers(consumer integer, first bigint, last bigint) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
+#variable_conflict use_variable
+DECLARE
+    fence bigint := (SELECT q.ord FROM pgevents.queue q
+                     WHERE q.consumer = consumer AND q.ord BETWEEN first AND last AND q.op IN ('T', 'R') ORDER BY q.ord LIMIT 1);
+BEGIN
+    RETURN array_remove(ARRAY(
+        WITH RECURSIVE chain (ord) AS (
+            SELECT first
+            UNION
+            SELECT later.ord FROM chain,
+                LATERAL (SELECT q.key, q.old_key FROM pgevents.queue q WHERE q.consumer = consumer AND q.ord = chain.ord OFFSET 0) q,
+                unnest(ARRAY[q.key, q.old_key]) u (key),
+                LATERAL (SELECT p.ord FROM pgevents.queue_keys p
+                         WHERE p.consumer = consumer AND p.key = u.key AND p.ord > chain.ord AND p.ord <= last
+                         ORDER BY p.ord LIMIT 1) later)
+        SELECT ord FROM chain
+        UNION ALL
+        SELECT q.ord FROM pgevents.queue q WHERE q.consumer = consumer AND q.ord BETWEEN fence AND last), first);
+END $$;
+
 -- The partition, of those not leased, with the oldest event that is not known to be waiting.
 CREATE OR REPLACE FUNCTION pgevents.free_part(c pgevents.consumers, k pgevents.cursors, before bigint) RETURNS integer
 LANGUAGE plpgsql STABLE AS $$
@@ -81,12 +104,15 @@ BEGIN
 END $$;
 
 -- The next batch from the queue, if any. Events found waiting are marked, and so looked at once.
+-- Each event is compared with those before it, hence the limit on the batch's size.
 CREATE OR REPLACE FUNCTION pgevents.pick(c pgevents.consumers, k pgevents.cursors, max_events integer, max_bytes integer,
     OUT part integer, OUT ords bigint[]) LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     fence bigint := coalesce(pgevents.fence(k), 1::bigint << 62);
     blocked bigint[];
+    seqs bigint[] := '{}';
+    newest bigint := 0;
     bytes bigint := 0;
     e record;
 BEGIN
@@ -103,14 +129,14 @@ BEGIN
         EXIT WHEN part IS NULL;
         blocked := '{}';
         FOR e IN
-            SELECT q.ord, q.alone, octet_length(q.data) AS bytes, ARRAY(
+            SELECT q.ord, q.seq, q.alone, octet_length(q.data) AS bytes, ARRAY(
                 SELECT earlier.ord FROM unnest(ARRAY[q.key, q.old_key]) u (key), LATERAL (
                     SELECT p.ord FROM pgevents.queue_keys p
                     WHERE p.consumer = c.id AND p.key = u.key AND p.ord >= k.head AND p.ord < q.ord
                     ORDER BY p.ord DESC LIMIT 1) earlier) AS follows
             FROM pgevents.queue q
             WHERE q.consumer = c.id AND (q.part, q.ord) >= (part, k.head) AND q.part <= part AND NOT q.waiting
-            ORDER BY q.part, q.ord LIMIT max_events
+            ORDER BY q.part, q.ord LIMIT least(max_events, 4096)
         LOOP
             EXIT WHEN e.ord >= fence;
             IF NOT e.follows <@ ords THEN
@@ -118,6 +144,10 @@ BEGIN
                 CONTINUE;
             END IF;
             EXIT WHEN e.alone AND ords <> '{}';
+            -- A seek and a replay can queue one event twice, and a batch tells its events by number.
+            EXIT WHEN e.seq <= newest AND e.seq = ANY (seqs);
+            seqs := seqs || e.seq;
+            newest := greatest(newest, e.seq);
             ords := ords || e.ord;
             bytes := bytes + e.bytes;
             EXIT WHEN e.alone OR bytes >= max_bytes;

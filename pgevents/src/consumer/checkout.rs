@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sqlx::Row;
+use sqlx::{PgTransaction, Row};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
-use uuid::Uuid;
+use tokio_util::sync::CancellationToken;
 
 use super::Instance;
-use super::lease::{Lease, Rejection};
+use super::lease::{Lease, Rejection, UNATTENDED};
 use crate::db::{Link, seconds};
 use crate::decode::Source;
 use crate::outbox::{Cursor, PAGE_BYTES, Page, Step};
@@ -24,6 +24,7 @@ const GRACE: Duration = Duration::from_millis(100);
 /// Leased items, each with its event's number.
 pub(super) struct Batch<I> {
     pub items: Vec<(i64, I)>,
+    pub tx: Option<PgTransaction<'static>>,
     pub lease: Lease,
 }
 
@@ -33,7 +34,8 @@ enum Outcome<I> {
     Idle(Option<Duration>),
 }
 
-/// A fetch runs in a task, so that it is never abandoned with a lease half taken.
+/// A fetch runs in a task, so that it is never abandoned with a lease half taken or a
+/// transaction half begun, and goes on however briefly each caller waits.
 #[derive(Default)]
 enum Slot<I> {
     #[default]
@@ -48,23 +50,19 @@ pub(super) struct Checkout<I> {
     slot: Arc<Mutex<Slot<I>>>,
     /// Set while there is known to be nothing to do: until when, at most.
     idle: Option<Option<tokio::time::Instant>>,
+    /// Ends the grace of the last claim.
+    claimed_again: CancellationToken,
 }
 
 /// A caller's hold on the slot. If it goes without taking the batch, the next call has a moment
 /// to do so, and then the batch is given back.
 pub(super) struct Claim<I: Send + 'static> {
     slot: OwnedMutexGuard<Slot<I>>,
+    claimed_again: CancellationToken,
     runtime: tokio::runtime::Handle,
 }
 
 impl<I: Send + 'static> Claim<I> {
-    pub fn batch_id(&self) -> Uuid {
-        match &*self.slot {
-            Slot::Ready(batch) => batch.lease.batch,
-            _ => Uuid::nil(),
-        }
-    }
-
     pub fn take(&mut self) -> Option<Batch<I>> {
         match std::mem::take(&mut *self.slot) {
             Slot::Ready(batch) => Some(batch),
@@ -77,12 +75,14 @@ impl<I: Send + 'static> Drop for Claim<I> {
     fn drop(&mut self) {
         if !matches!(*self.slot, Slot::Empty) {
             let slot = Arc::downgrade(OwnedMutexGuard::mutex(&self.slot));
-            self.runtime.spawn(async move {
-                tokio::time::sleep(GRACE).await;
-                if let Some(Ok(mut slot)) = slot.upgrade().map(Mutex::try_lock_owned) {
-                    *slot = Slot::Empty;
-                }
-            });
+            let claimed_again = self.claimed_again.clone();
+            self.runtime
+                .spawn(claimed_again.run_until_cancelled_owned(async move {
+                    tokio::time::sleep(GRACE).await;
+                    if let Some(Ok(mut slot)) = slot.upgrade().map(Mutex::try_lock_owned) {
+                        *slot = Slot::Empty;
+                    }
+                }));
         }
     }
 }
@@ -94,13 +94,17 @@ impl<I: Send + 'static> Checkout<I> {
             sources: sources.into(),
             slot: Arc::default(),
             idle: None,
+            claimed_again: CancellationToken::new(),
         }
     }
 
-    /// Waits until a batch is leased. Cancel safe.
-    pub async fn wait(&mut self) -> Result<Claim<I>> {
+    /// Waits until a batch is leased, with its transaction begun if `begin`. Cancel safe.
+    pub async fn wait(&mut self, begin: bool) -> Result<Claim<I>> {
+        let slot = Arc::clone(&self.slot).lock_owned().await;
+        std::mem::take(&mut self.claimed_again).cancel();
         let mut claim = Claim {
-            slot: Arc::clone(&self.slot).lock_owned().await,
+            slot,
+            claimed_again: self.claimed_again.clone(),
             runtime: tokio::runtime::Handle::current(),
         };
         let mut tries = self.instance.shared.tries();
@@ -110,7 +114,12 @@ impl<I: Send + 'static> Checkout<I> {
                 Slot::Empty => {
                     self.rest().await;
                     let link = tries.link(&self.instance.shared.db);
-                    let fetch = fetch(Arc::clone(&self.instance), Arc::clone(&self.sources), link);
+                    let fetch = fetch(
+                        Arc::clone(&self.instance),
+                        Arc::clone(&self.sources),
+                        link,
+                        begin,
+                    );
                     *claim.slot = Slot::Fetching(self.instance.shared.work.spawn(fetch));
                 }
                 Slot::Fetching(task) => {
@@ -145,14 +154,15 @@ async fn fetch<I: Send + 'static>(
     instance: Arc<Instance>,
     sources: Arc<[Arc<dyn Source<I>>]>,
     mut link: Link,
+    begin: bool,
 ) -> Result<Outcome<I>> {
     link.connection().await?;
     let mut lease = Lease::new(Arc::clone(&instance));
     let holder = instance.shared.holder.load(Ordering::Relaxed);
-    let query = sqlx::query(
-        "SELECT epoch, done, upto, after, at, last, (page).*, reclaimed::text[], wait
+    let query = sqlx::query(sqlx::AssertSqlSafe(format!(
+        "SELECT epoch, done, upto, after, at, last, (page).*, reclaimed::text[], wait, {UNATTENDED}
          FROM pgevents.checkout($1, $2::uuid, $3, $4, make_interval(secs => $5), nullif($6, 0))",
-    )
+    )))
     .bind(&instance.name)
     .bind(lease.batch.to_string())
     .bind(instance.batch_size)
@@ -196,12 +206,17 @@ async fn fetch<I: Send + 'static>(
         lease.settled = true;
         return Ok(Outcome::Idle(Some(Duration::ZERO)));
     }
+    drop(link);
+    let tx = match begin {
+        true => Some(instance.begin(lease.batch).await?),
+        false => None,
+    };
     telemetry::delivered(
         Reader::Consumer(&instance.name),
         items.len(),
         page.events.first().map(|event| event.at.into()),
     );
-    Ok(Outcome::Batch(Batch { items, lease }))
+    Ok(Outcome::Batch(Batch { items, tx, lease }))
 }
 
 /// Makes dead letters of the events that have no item. A gap ends the batch, or is the result

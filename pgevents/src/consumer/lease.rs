@@ -24,6 +24,10 @@ pub(super) struct Lease {
 /// For [`Lease::settle`]: acknowledges no event.
 pub(super) const NOTHING: Option<i64> = Some(0);
 
+/// For queries that take the consumer's lock, which a worker frozen before its commit must not keep.
+pub(super) const UNATTENDED: &str =
+    "pg_catalog.set_config('idle_in_transaction_session_timeout', '3s', true)";
+
 /// What a rejection did.
 #[derive(sqlx::FromRow)]
 pub(super) struct Rejection {
@@ -48,12 +52,14 @@ impl Lease {
     }
 
     pub fn reject(&self, seq: i64, error: &str, retry: bool) -> Query<'static> {
-        sqlx::query("SELECT * FROM pgevents.reject($1, $2::uuid, $3, $4, $5)")
-            .bind(self.instance.name.clone())
-            .bind(self.batch.to_string())
-            .bind(seq)
-            .bind(error.replace('\0', "\u{fffd}"))
-            .bind(retry)
+        sqlx::query(AssertSqlSafe(format!(
+            "SELECT *, {UNATTENDED} FROM pgevents.reject($1, $2::uuid, $3, $4, $5)"
+        )))
+        .bind(self.instance.name.clone())
+        .bind(self.batch.to_string())
+        .bind(seq)
+        .bind(error.replace('\0', "\u{fffd}"))
+        .bind(retry)
     }
 }
 
@@ -105,11 +111,9 @@ impl Instance {
         through: Option<i64>,
         keep: Option<Duration>,
     ) -> Query<'static> {
-        // This takes the consumer's lock, which a worker frozen before its commit must not keep.
-        sqlx::query(
-            "SELECT pgevents.settle($1, $2::uuid, $3, make_interval(secs => $4)),
-                    pg_catalog.set_config('idle_in_transaction_session_timeout', '3s', true)",
-        )
+        sqlx::query(AssertSqlSafe(format!(
+            "SELECT pgevents.settle($1, $2::uuid, $3, make_interval(secs => $4)), {UNATTENDED}",
+        )))
         .bind(self.name.clone())
         .bind(batch.to_string())
         .bind(through)

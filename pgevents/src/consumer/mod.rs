@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::{ConsumerBuilder, Start};
-use checkout::Checkout;
+use checkout::{Batch, Checkout};
 pub use transaction::ConsumerTransaction;
 
 use crate::listener::{Shared, Waiter};
@@ -70,19 +70,16 @@ impl<I: Send + 'static> Consumer<I> {
     pub async fn receive(&mut self) -> Result<(Vec<I>, ConsumerTransaction)> {
         let instance = Arc::clone(&self.checkout.instance);
         let receive = async {
-            let mut tries = instance.shared.tries();
             loop {
-                let mut claim = self.checkout.wait().await?;
-                match instance.begin(claim.batch_id()).await {
-                    Ok(tx) => {
-                        let Some(batch) = claim.take() else { continue };
-                        let items = batch.items.into_iter().map(|(_, item)| item).collect();
-                        return Ok((items, ConsumerTransaction::new(tx, batch.lease)));
-                    }
-                    Err(error) => {
-                        drop(claim);
-                        tries.absorb(error).await?;
-                    }
+                // A batch with no transaction is left from a cancelled loop, and goes back.
+                if let Some(Batch {
+                    items,
+                    lease,
+                    tx: Some(tx),
+                }) = self.checkout.wait(true).await?.take()
+                {
+                    let items = items.into_iter().map(|(_, item)| item).collect();
+                    return Ok((items, ConsumerTransaction::new(tx, lease)));
                 }
             }
         };

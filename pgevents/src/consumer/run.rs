@@ -1,12 +1,13 @@
 //! The loops that call a handler for each event.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use sqlx::{FromRow, PgConnection, PgTransaction};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
@@ -55,7 +56,7 @@ impl<I: Send + 'static> Consumer<I> {
         self.drive(Outside(handler)).await
     }
 
-    async fn drive(&mut self, handler: impl Handler<I>) -> Result<()> {
+    async fn drive<H: Handler<I>>(&mut self, handler: H) -> Result<()> {
         let instance = Arc::clone(&self.checkout.instance);
         let shared = &instance.shared;
         let _working = shared.work.token();
@@ -67,7 +68,7 @@ impl<I: Send + 'static> Consumer<I> {
         let mut tries = shared.tries();
         loop {
             let outcome = match shared
-                .until_closed(self.checkout.wait())
+                .until_closed(self.checkout.wait(H::IN_TRANSACTION))
                 .await
                 .map(|mut claim| claim.take())
             {
@@ -138,7 +139,14 @@ struct Chunk {
 }
 
 impl<H> Runner<'_, H> {
-    async fn batch<I>(&mut self, Batch { items, mut lease }: Batch<I>) -> Result<()>
+    async fn batch<I>(
+        &mut self,
+        Batch {
+            items,
+            mut lease,
+            tx: mut first,
+        }: Batch<I>,
+    ) -> Result<()>
     where
         H: Handler<I>,
     {
@@ -146,9 +154,10 @@ impl<H> Runner<'_, H> {
             AbortOnDropHandle::new(tokio::spawn(renew(Arc::clone(self.instance), lease.batch)));
         let mut items = VecDeque::from(items);
         while !lease.settled {
-            let mut tx = match H::IN_TRANSACTION {
-                true => Some(self.instance.begin(lease.batch).await?),
-                false => None,
+            let mut tx = match (H::IN_TRANSACTION, first.take()) {
+                (true, None) => Some(self.instance.begin(lease.batch).await?),
+                (true, tx) => tx,
+                (false, _) => None,
             };
             let mut chunk = Chunk::default();
             if let Err(error) = self
@@ -159,8 +168,8 @@ impl<H> Runner<'_, H> {
                 return self.blame(&lease, chunk, &error).await;
             }
             match self.commit(tx, &mut lease, &chunk, &mut items).await {
-                // After a transient error the commit may have happened, and only the next lease can tell.
-                Err(error @ Error::Database(_)) if H::IN_TRANSACTION && !error.is_transient() => {
+                // If the connection failed the commit may have happened, and only the next lease can tell.
+                Err(error) if H::IN_TRANSACTION && is_refusal(&error) => {
                     return self.blame(&lease, chunk, &error).await;
                 }
                 outcome => outcome?,
@@ -255,12 +264,15 @@ impl<H> Runner<'_, H> {
                     .query(&mut tx, lease.reject(*seq, error, true))
                     .await?,
             )?;
-            items.retain(|(seq, _)| !rejection.held.contains(seq));
+            if !rejection.held.is_empty() {
+                let held: HashSet<i64> = rejection.held.into_iter().collect();
+                items.retain(|(seq, _)| !held.contains(seq));
+            }
             (through, dead) = (NOTHING, Some(rejection.dead));
         }
         let over = items.is_empty() || instance.shared.shutdown.is_cancelled();
-        if items.is_empty() && dead.is_none() {
-            through = lease.through;
+        if items.is_empty() && dead.is_none() && lease.through.is_none() {
+            through = None;
         }
         if over || dead.is_none() {
             instance
@@ -295,6 +307,17 @@ impl<H> Runner<'_, H> {
         telemetry::failed(&self.instance.name, rejection.dead);
         Ok(())
     }
+}
+
+/// Whether the server refused a statement and kept the session, so that nothing was committed.
+fn is_refusal(error: &Error) -> bool {
+    let Error::Database(error) = error else {
+        return false;
+    };
+    let server = error
+        .as_database_error()
+        .and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+    server.is_some_and(|error| error.severity() == PgSeverity::Error)
 }
 
 async fn statement(tx: Option<&mut PgConnection>, sql: &'static str) -> Result<()> {
