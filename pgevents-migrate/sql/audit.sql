@@ -28,15 +28,19 @@ RETURNS TABLE (mark text, partition boolean, born boolean) LANGUAGE sql STABLE A
     SELECT concat_ws('/', c.oid, triggers, tree.attached_by,
                      CASE WHEN c.oid = root THEN pgevents.code_digest(stream) ELSE c.relfilenode::bigint END),
            c.oid <> root,
-           c.relispartition AND c.relfilenode IN (0, c.oid) AND untouched AND EXISTS (
+           c.relispartition AND c.relfilenode IN (0, c.oid) AND EXISTS (
                -- ATTACH rewrites every column's row; CREATE writes them along with the system columns'.
                SELECT FROM pg_attribute system JOIN pg_attribute a USING (attrelid)
                WHERE attrelid = c.oid AND system.attnum = -1 AND a.attnum > 0
                  AND system.xmin = tree.attached_by AND a.xmin = system.xmin AND a.cmin = system.cmin)
+           AND NOT EXISTS (
+               -- A trigger that was switched has a row that is newer than those of its dependencies.
+               SELECT FROM pgevents.triggers_of(stream, c.oid) s, LATERAL (SELECT xmin, cmin FROM pg_trigger WHERE oid = s.oid) t
+               WHERE NOT t.xmin = tree.attached_by OR t.cmin::text::bigint > ALL (
+                   SELECT cmin::text::bigint FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = s.oid))
     FROM pgevents.tree(root) tree,
         LATERAL (SELECT * FROM pg_class WHERE oid = tree.relid OFFSET 0) c,
-        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers,
-                        bool_and(t.xmin = tree.attached_by) IS NOT FALSE AS untouched
+        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers
                  FROM pg_trigger t WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'pgevents_' || stream || '_')) t
 $$;
 
@@ -69,7 +73,7 @@ BEGIN
         SELECT s, s.xmin AS version, now.* FROM pgevents.streams s, LATERAL (
             SELECT coalesce(array_agg(mark), '{}') || CASE WHEN s.definition @> '{"packed": true}'
                        THEN array_remove(ARRAY[pgevents.unfit(s.relid, true)], NULL) END AS marks,
-                   bool_and(born OR mark = ANY (s.marks)) AS explained, count(*) AS tables
+                   bool_and(mark = ANY (s.marks) OR born) AS explained, count(*) AS tables
             FROM pgevents.marks(s.id, s.relid)) now
         WHERE s.id = ANY (streams) AND s.relid IS NOT NULL AND now.marks <> s.marks
           AND NOT (now.marks @> s.marks AND now.marks <@ s.marks)

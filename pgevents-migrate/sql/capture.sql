@@ -16,7 +16,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION pgevents.truncated() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    s pgevents.streams := (SELECT t FROM pgevents.streams t WHERE id = TG_ARGV[0]::integer AND relid = TG_RELID);
+    s pgevents.streams := (SELECT t FROM pgevents.streams t
+                           WHERE id = TG_ARGV[0]::integer AND (relid = TG_RELID OR pgevents.restored()));
 BEGIN
     IF s.definition -> 'on' ? 'truncate' AND NOT pgevents.muted(s.id) THEN
         INSERT INTO pgevents.outbox (stream, shape, op, data) VALUES (s.id, s.shape, 'T', '');
@@ -32,6 +33,13 @@ END $$;
 CREATE OR REPLACE FUNCTION pgevents.column_list(alias text, columns text[]) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(string_agg(format('%s.%I', alias, c), ', ' ORDER BY i), '')
     FROM unnest(columns) WITH ORDINALITY u (c, i)
+$$;
+
+-- SQL for the hash of a key, given its values. A lone integer, the usual key, is not made text first.
+CREATE OR REPLACE FUNCTION pgevents.key_sql(s pgevents.streams, list text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT format(CASE WHEN cardinality(s.key) = 1 AND pgevents.column_type(s.relid, s.key[1]) IN ('smallint', 'integer', 'bigint')
+                       THEN 'pg_catalog.hashint8extended(coalesce(%s::pg_catalog.int8, 0), %s)'
+                       ELSE 'pg_catalog.hashtextextended(ROW(%s)::pg_catalog.text, %s)' END, list, s.id)
 $$;
 
 -- SET clauses that keep the writer's settings out of these columns' text. Each one costs every
@@ -61,10 +69,12 @@ $$;
 
 -- The statements that append an entry. Row capture runs under the writer's search_path, since
 -- pinning it would slow every write: it qualifies each name, type and operator instead.
-CREATE OR REPLACE FUNCTION pgevents.append_sql(s pgevents.streams, count text) RETURNS text LANGUAGE sql STABLE AS $f$
+CREATE OR REPLACE FUNCTION pgevents.append_sql(s pgevents.streams, entries text) RETURNS text LANGUAGE sql STABLE AS $f$
     SELECT format($$
-        INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data) VALUES (%1$s, %2$s, %3$s, op, keys, data);
-        IF pgevents.reader_sleeps(%1$s) AND pgevents.ring(%1$s) THEN END IF;$$, s.id, s.shape, count)
+        INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data) %2$s;
+        IF pgevents.reader_sleeps(%1$s) THEN
+            rang := pgevents.ring(%1$s);
+        END IF;$$, s.id, entries)
 $f$;
 
 CREATE OR REPLACE FUNCTION pgevents.is_muted(stream integer) RETURNS boolean LANGUAGE sql STABLE
@@ -80,7 +90,7 @@ DECLARE
 BEGIN
     EXECUTE format(E'CREATE VIEW pgevents.condition_%s AS SELECT FROM %s WHERE (%s\n)', s.id, s.relid::regclass, condition);
     SELECT coalesce(array_agg(attname), '{}'), string_agg(format_type(atttypid, NULL), ', '),
-           string_agg(format('$%s AS %I', i, attname), ', ')
+           string_agg(format('$%s %s AS %I', i, 'COLLATE ' || nullif(attcollation, 0)::regcollation, attname), ', ')
     INTO columns, parameters, pairs
     FROM (SELECT a.*, row_number() OVER (ORDER BY attnum) AS i FROM pg_attribute a
           WHERE attrelid = s.relid AND attnum IN (
@@ -96,7 +106,7 @@ BEGIN
         LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path FROM CURRENT
         SET TimeZone = UTC SET DateStyle = 'ISO, MDY' AS %3$L$$, s.id, ', ' || parameters, format($$
         BEGIN
-            RETURN CASE WHEN $1[1] THEN pgevents.when_%s(%s) END;
+            RETURN CASE WHEN $1[1] IS NOT NULL THEN pgevents.when_%s(%s) END;
         EXCEPTION WHEN OTHERS THEN
             RETURN true;
         END$$, s.id, (SELECT string_agg('$' || i + 1, ', ') FROM generate_subscripts(columns, 1) i)));
@@ -116,39 +126,43 @@ LANGUAGE plpgsql AS $f$
 DECLARE
     header text := format($$CREATE FUNCTION pgevents.capture_%s(seal pgevents.seal[], %%s) RETURNS boolean
                             LANGUAGE plpgsql SECURITY DEFINER %s AS %%L$$, s.id, settings);
-    call text := format('pgevents.capture_%s(''{t}''::pgevents.seal[], ', s.id);
-    old text := format('ROW(%s), ROW(%s)', pgevents.column_list('old', columns), pgevents.column_list('old', key));
-    new text := format('ROW(%s), ROW(%s)', pgevents.column_list('new', columns), pgevents.column_list('new', key));
-    inserted text := format('%s''I''::"char", %s)', call, new);
-    deleted text := format('%s''D''::"char", %s)', call, old);
-    updated text := format('%s%s, %s)', call, old, new);
+    -- PostgreSQL parses the clause anew for each statement, so it is kept small: the seal also
+    -- names the operation, and a key among the captured columns is not passed a second time.
+    key_apart boolean := NOT key <@ columns;
+    row_sql text := 'ROW(%s)' || CASE WHEN key_apart THEN ', ROW(%s)' ELSE '' END;
+    parameters text := '%1$s record' || CASE WHEN key_apart THEN ', %1$s_key record' ELSE '' END;
+    key_sql text := pgevents.key_sql(s, array_to_string(ARRAY(
+        SELECT CASE WHEN key_apart THEN '%1$s_key.f' || array_position(key, k) ELSE '%1$s.f' || array_position(columns, k) END
+        FROM unnest(key) k), ', '));
+    call text := format('pgevents.capture_%s(''{%%s}''::pgevents.seal[], %%s)', s.id);
+    old text := format(row_sql, pgevents.column_list('old', columns), pgevents.column_list('old', key));
+    new text := format(row_sql, pgevents.column_list('new', columns), pgevents.column_list('new', key));
+    inserted text := format(call, 'I', new);
+    deleted text := format(call, 'D', old);
+    updated text := format(call, 'U', old || ', ' || new);
     update_of text[] := pgevents.strings(s.definition -> 'update_of');
     operation text;
 BEGIN
-    EXECUTE format(header, 'op "char", r record, k record', format($$
+    EXECUTE format(header, format(parameters, 'r'), format($$
     DECLARE
-        data pg_catalog.text := r;
-        keys pg_catalog.int8[] := ARRAY[pg_catalog.hashtextextended(k::pg_catalog.text, %1$s)];
+        rang boolean;
     BEGIN
-        IF seal[1] AND NOT pgevents.is_muted(%1$s) THEN %2$s
+        IF seal[1] IS NOT NULL AND NOT pgevents.is_muted(%s) THEN %s
         END IF;
-        RETURN false;
-    END$$, s.id, pgevents.append_sql(s, '1')));
+        RETURN NULL;
+    END$$, s.id, pgevents.append_sql(s, format('VALUES (%s, %s, 1, seal[1], ARRAY[%s], r)', s.id, s.shape, format(key_sql, 'r')))));
 
-    EXECUTE format(header, 'old record, old_key record, new record, new_key record', format($$
+    EXECUTE format(header, format(parameters, 'old') || ', ' || format(parameters, 'new'), format($$
     DECLARE
         before pg_catalog.text := old;
-        data pg_catalog.text := new;
-        keys pg_catalog.int8[];
-        op pg_catalog."char" := 'U';
+        after pg_catalog.text := new;
+        rang boolean;
     BEGIN
-        IF seal[1] AND before OPERATOR(pg_catalog.<>) data AND NOT pgevents.is_muted(%1$s) THEN
-            data := before OPERATOR(pg_catalog.||) data;
-            keys := ARRAY[pg_catalog.hashtextextended(old_key::pg_catalog.text, %1$s),
-                          pg_catalog.hashtextextended(new_key::pg_catalog.text, %1$s)]; %2$s
+        IF seal[1] IS NOT NULL AND before OPERATOR(pg_catalog.<>) after AND NOT pgevents.is_muted(%s) THEN %s
         END IF;
-        RETURN false;
-    END$$, s.id, pgevents.append_sql(s, '1')));
+        RETURN NULL;
+    END$$, s.id, pgevents.append_sql(s, format('VALUES (%s, %s, 1, ''U'', ARRAY[%s, %s], before OPERATOR(pg_catalog.||) after)',
+                                               s.id, s.shape, format(key_sql, 'old'), format(key_sql, 'new')))));
 
     IF update_of <> '{}' THEN
         updated := format('CASE WHEN record_image_ne(ROW(%s), ROW(%s)) THEN %s END',
@@ -182,48 +196,52 @@ CREATE OR REPLACE FUNCTION pgevents.create_packed_triggers(
 LANGUAGE plpgsql AS $f$
 DECLARE
     update_of text[] := pgevents.strings(s.definition -> 'update_of');
+    side text := format('SELECT e.*, %%2$s FROM %%1$s_rows r, pgevents.encode_%s(r.*) e', s.id);
+    -- A pack is a 16 KiB stretch of the running total, in which each event weighs at least 256
+    -- bytes. One that `when` made of an update weighs it all, and so begins a pack of its own.
+    pack text := format($$SELECT %s, %s, count(*), op, %%s, string_agg(data, '')
+        FROM (SELECT *, total / 16384 AS pack
+              FROM (SELECT *, sum(greatest(octet_length(data), CASE WHEN op = 'U' OR TG_OP <> 'UPDATE' THEN 256 ELSE 16384 END))
+                                  OVER (ROWS UNBOUNDED PRECEDING) AS total
+                    FROM (%%s OFFSET 0) e WHERE data IS NOT NULL) e
+              ORDER BY pack, op, total) e
+        GROUP BY pack, op ORDER BY pack, op$$, s.id, s.shape);
     operation text;
 BEGIN
     -- A SQL-standard body follows renames, as the WHEN clause of a row trigger does.
     EXECUTE format($$CREATE FUNCTION pgevents.encode_%1$s(r %2$s) RETURNS TABLE (data text, key bigint, watched text)
         LANGUAGE sql STABLE BEGIN ATOMIC
-            SELECT CASE WHEN %3$s THEN ROW(%4$s)::text END, hashtextextended(ROW(%5$s)::text, %1$s), %6$s;
+            SELECT CASE WHEN %3$s THEN ROW(%4$s)::text END, %5$s, %6$s;
         END$$, s.id, s.relid::regclass, pgevents.match_sql(s.id, 'r', tested),
-        pgevents.column_list('r', columns), pgevents.column_list('r', key),
+        pgevents.column_list('r', columns), pgevents.key_sql(s, pgevents.column_list('r', key)),
         CASE WHEN update_of = '{}' THEN 'NULL::text' ELSE format('ROW(%s)::text', pgevents.column_list('r', update_of)) END);
 
-    EXECUTE format($$CREATE FUNCTION pgevents.capture_%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-                     SET jit = off %s AS %L$$, s.id,
-        replace(settings, ' SET search_path = pg_catalog, pg_temp', '') || ' SET search_path = pg_catalog, pg_temp', format($$
+    -- The plans are made for the first statement, and must suit one of any size.
+    EXECUTE format($$CREATE FUNCTION pgevents.capture_%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER %s
+                     SET search_path = pg_catalog, pg_temp SET jit = off SET work_mem = '32MB'
+                     SET enable_nestloop = off SET enable_hashjoin = off SET enable_hashagg = off AS %L$$, s.id,
+        replace(settings, ' SET search_path = pg_catalog, pg_temp', ''), format($$
     DECLARE
-        olds refcursor; before text; old_key bigint; old_watched text;
-        news refcursor; after text; new_key bigint; new_watched text;
-        op "char"; next_op "char"; data text := ''; keys bigint[]; n integer := 0;
+        rang boolean;
     BEGIN
-        IF pgevents.is_muted(%1$s) THEN RETURN NULL; END IF;
-        IF TG_OP <> 'INSERT' THEN OPEN olds NO SCROLL FOR SELECT e.* FROM old_rows r, pgevents.encode_%1$s(r.*) e; END IF;
-        IF TG_OP <> 'DELETE' THEN OPEN news NO SCROLL FOR SELECT e.* FROM new_rows r, pgevents.encode_%1$s(r.*) e; END IF;
-        LOOP
-            IF olds IS NOT NULL THEN FETCH olds INTO before, old_key, old_watched; END IF;
-            IF news IS NOT NULL THEN FETCH news INTO after, new_key, new_watched; END IF;
-            next_op := CASE WHEN NOT FOUND THEN '.' WHEN before IS NULL AND after IS NULL THEN NULL
-                            WHEN before IS NULL THEN 'I' WHEN after IS NULL THEN 'D'
-                            WHEN before = after OR old_watched = new_watched THEN NULL ELSE 'U'::"char" END;
-            CONTINUE WHEN next_op IS NULL;
-            IF n = 0 OR n = 64 OR next_op <> op OR octet_length(data) > 16384 THEN
-                IF n > 0 THEN %2$s
-                END IF;
-                EXIT WHEN next_op = '.';
-                op := next_op; data := ''; keys := '{}'; n := 0;
-            END IF;
-            IF before IS NOT NULL THEN data := data || before; keys := array_append(keys, old_key); END IF;
-            IF after IS NOT NULL THEN data := data || after; keys := array_append(keys, new_key); END IF;
-            n := n + 1;
-        END LOOP;
-        IF olds IS NOT NULL THEN CLOSE olds; END IF;
-        IF news IS NOT NULL THEN CLOSE news; END IF;
+        IF pgevents.is_muted(%s) THEN
+            RETURN NULL;
+        ELSIF TG_OP = 'INSERT' THEN %s
+        ELSIF TG_OP = 'DELETE' THEN %s
+        ELSE %s
+        END IF;
         RETURN NULL;
-    END$$, s.id, pgevents.append_sql(s, 'n')));
+    END$$, s.id,
+        pgevents.append_sql(s, format(pack, 'array_agg(key)', format(side, 'new', '''I''::"char" AS op'))),
+        pgevents.append_sql(s, format(pack, 'array_agg(key)', format(side, 'old', '''D''::"char" AS op'))),
+        pgevents.append_sql(s, format(pack, 'ARRAY(SELECT unnest(array_agg(keys)))', format($$
+            SELECT CASE WHEN o.data IS NULL THEN 'I' WHEN n.data IS NULL THEN 'D' ELSE 'U'::"char" END AS op,
+                   coalesce(o.data || n.data, o.data, n.data) AS data,
+                   CASE WHEN o.data IS NULL THEN ARRAY[n.key] WHEN n.data IS NULL THEN ARRAY[o.key] ELSE ARRAY[o.key, n.key] END AS keys
+            FROM (%s) o JOIN (%s) n USING (i)
+            WHERE (o.data = n.data OR o.watched = n.watched AND o.data IS NOT NULL AND n.data IS NOT NULL) IS NOT TRUE
+            ORDER BY i$$, format(side, 'old', 'row_number() OVER (ROWS CURRENT ROW) AS i'),
+                          format(side, 'new', 'row_number() OVER (ROWS CURRENT ROW) AS i'))))));
 
     -- The WHEN clause makes DROP ... CASCADE take the trigger along with the encoder.
     FOREACH operation IN ARRAY array_remove(pgevents.strings(s.definition -> 'on'), 'truncate') LOOP

@@ -2,9 +2,9 @@
 
 -- The query is built from column numbers when it runs, so it follows renames.
 CREATE OR REPLACE FUNCTION pgevents.rows_of(s pgevents.streams) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT format('SELECT ROW(%s)::text AS data, hashtextextended(ROW(%s)::text, %s) AS key FROM %s r WHERE %s',
+    SELECT format('SELECT ROW(%s)::text AS data, %s AS key FROM %s r WHERE %s',
         pgevents.column_list('r', pgevents.column_names(s.relid, s.attnums)),
-        pgevents.column_list('r', pgevents.column_names(s.relid, s.key)), s.id, s.relid::regclass,
+        pgevents.key_sql(s, pgevents.column_list('r', pgevents.column_names(s.relid, s.key))), s.relid::regclass,
         pgevents.match_sql(s.id, 'r', CASE WHEN s.tested IS NOT NULL THEN pgevents.column_names(s.relid, s.tested) END))
 $$;
 

@@ -21,8 +21,8 @@ BEGIN
         SELECT DISTINCT format('REVOKE ALL ON %s FROM %s', c.oid::regclass, coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
         FROM pg_class c, aclexplode(c.relacl) a WHERE c.relnamespace = 'pgevents'::regnamespace AND a.grantee <> c.relowner
         UNION ALL
-        SELECT DISTINCT format('REVOKE ALL ON SCHEMA pgevents FROM %s', a.grantee::regrole)
-        FROM pg_namespace n, aclexplode(n.nspacl) a WHERE n.nspname = 'pgevents' AND a.grantee NOT IN (0, n.nspowner)
+        SELECT DISTINCT format('REVOKE ALL ON SCHEMA pgevents FROM %s', coalesce(nullif(a.grantee, 0)::regrole::text, 'PUBLIC'))
+        FROM pg_namespace n, aclexplode(n.nspacl) a WHERE n.nspname = 'pgevents' AND a.grantee <> n.nspowner
         UNION ALL
         -- The outbox swings between empty and huge, so plans must not follow its statistics; and
         -- row security on it must be an error, not an empty result.
@@ -35,7 +35,7 @@ BEGIN
         SELECT format('ALTER FUNCTION %s SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 1
                        SET lc_monetary = "C" SET TimeZone = UTC SET bytea_output = hex SET xmloption = content
                        SET array_nulls = on SET enable_seqscan = on', name)
-        FROM functions WHERE proname IN ('current_rows', 'queue_current_rows', 'objects')
+        FROM functions WHERE proname IN ('checksum', 'current_rows', 'queue_current_rows', 'objects')
     LOOP
         EXECUTE statement;
     END LOOP;

@@ -7,11 +7,11 @@ use pgevents_migrate::quote_ident;
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgRow, PgTypeInfo};
-use sqlx::{AssertSqlSafe, Encode, Postgres, Type};
+use sqlx::{AssertSqlSafe, Connection, Encode, Postgres, Type};
 
 use super::shapes::Shape;
 use crate::Result;
-use crate::db::Link;
+use crate::db::{Link, PATIENCE, within};
 use crate::outbox::record;
 
 /// A column that the struct reads, as the table has it.
@@ -100,6 +100,7 @@ impl Cast {
     ) -> Result<Vec<Result<PgRow, String>>> {
         let mut rows = Vec::with_capacity(records.len());
         let mut runs = vec![records];
+        let mut prepared_anew = false;
         while let Some(run) = runs.pop().filter(|run| !run.is_empty()) {
             match self.query(link, run).await {
                 Ok(cast) => rows.extend(cast.into_iter().map(Ok)),
@@ -109,6 +110,12 @@ impl Cast {
                         || error.code().is_none_or(|code| STALE_TYPE.contains(&code)) =>
                 {
                     return Err(error);
+                }
+                // A prepared statement keeps its type even after another has taken the name.
+                Err(_) if !prepared_anew => {
+                    within(PATIENCE, link.connection().await?.clear_cached_statements()).await?;
+                    prepared_anew = true;
+                    runs.push(run);
                 }
                 Err(error) if run.len() == 1 => rows.push(Err(error.to_string())),
                 Err(_) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use pgevents_migrate::quote_ident;
+use pgevents_migrate::{quote_ident, quote_literal};
 use sqlx::{Column as _, Row};
 
 use super::cast::{Cast, STALE_TYPE, Target};
@@ -123,7 +123,9 @@ async fn check_types<T: PgEvent>(link: &mut Link, targets: &[Target]) -> Result<
                     (field.rust_type)()
                 ),
                 format!(
-                    "Change the field's type, or the column's with: SELECT pgevents.alter_table('{table}', 'ALTER {column} TYPE ...');"
+                    "Change the field's type, or the column's with: SELECT pgevents.alter_table({}, {});",
+                    quote_literal(&table),
+                    quote_literal(&format!("ALTER {column} TYPE ..."))
                 ),
             ));
         }
