@@ -92,7 +92,7 @@ BEGIN
         SET (vacuum_truncate = false, toast.vacuum_truncate = false);
 
     -- Only a role that may write the outbox can make a value of this type: see `capture`.
-    CREATE DOMAIN pgevents.seal AS boolean CHECK (has_table_privilege('pgevents.outbox'::text, 'INSERT'));
+    CREATE DOMAIN pgevents.seal AS "char" CHECK (has_table_privilege('pgevents.outbox'::text, 'INSERT'));
 
     -- Snapshots taken by cleanup, so that retention counts from an event's commit.
     CREATE TABLE pgevents.ticks (

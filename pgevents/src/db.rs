@@ -151,9 +151,12 @@ pub(crate) fn seconds(duration: Duration) -> f64 {
 pub(crate) struct Timestamp(pub i64);
 
 impl Timestamp {
+    /// The microseconds from 1970 to 2000.
+    pub const UNIX_OFFSET: i64 = 946_684_800_000_000;
+
     pub fn unix_micros(self) -> u64 {
         self.0
-            .saturating_add(946_684_800_000_000)
+            .saturating_add(Self::UNIX_OFFSET)
             .try_into()
             .unwrap_or(0)
     }

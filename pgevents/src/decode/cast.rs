@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use pgevents_migrate::quote_ident;
-use sqlx::encode::IsNull;
-use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgArgumentBuffer, PgRow, PgTypeInfo};
-use sqlx::{AssertSqlSafe, Connection, Encode, Postgres, Type};
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Connection};
 
+use super::array::{Array, Element};
 use super::shapes::Shape;
 use crate::Result;
-use crate::db::{Link, PATIENCE, within};
+use crate::db::{Link, PATIENCE, Query, within};
 use crate::outbox::record;
 
 /// A column that the struct reads, as the table has it.
@@ -26,9 +25,15 @@ pub(super) struct Target {
 /// The query that gives the struct's columns from records of one shape.
 pub(super) struct Cast {
     pub columns: Arc<[String]>,
+    parsed: Statement,
+    /// For records with a value that only the server can parse.
+    as_text: Statement,
+}
+
+struct Statement {
     sql: Arc<str>,
-    /// For each field of a record, whether it is a parameter.
-    sent: Vec<bool>,
+    /// For each field of a record, how it is sent, if it is.
+    sent: Vec<Option<Element>>,
 }
 
 /// The errors of a cast to a type that was renamed or dropped.
@@ -61,33 +66,10 @@ impl Cast {
             .iter()
             .map(|id| targets.iter().find(|target| target.column_id == *id))
             .collect();
-        let select = |(index, target): (usize, &&Target)| {
-            format!(
-                "pg_catalog.unnest(${})::{} AS {}",
-                index + 2,
-                target.sql_type,
-                quote_ident(target.name)
-            )
-        };
-        let mut list: Vec<_> = found.iter().flatten().enumerate().map(select).collect();
-        if list.is_empty() {
-            list.push("pg_catalog.generate_series(1, $1)".to_owned());
-        }
-        let mut sql = format!("SELECT {}", list.join(", "));
-        if found
-            .iter()
-            .flatten()
-            .any(|target| !PLAIN.contains(&target.sql_type.as_str()))
-        {
-            sql.push_str(
-                " WHERE pg_catalog.concat(pg_catalog.set_config('lc_monetary', 'C', true), \
-                 pg_catalog.set_config('xmloption', 'content', true), pg_catalog.set_config('array_nulls', 'on', true)) IS NOT NULL",
-            );
-        }
         Self {
             columns: shape.columns,
-            sql: sql.into(),
-            sent: found.iter().map(Option::is_some).collect(),
+            parsed: Statement::new(&found, Element::for_type),
+            as_text: Statement::new(&found, |_| Element::Text),
         }
     }
 
@@ -128,59 +110,69 @@ impl Cast {
     }
 
     pub async fn query(&self, link: &mut Link, records: &[&[u8]]) -> Result<Vec<PgRow>> {
-        let count = i32::try_from(records.len()).unwrap_or(i32::MAX);
+        let query = self
+            .parsed
+            .bind(records)
+            .or_else(|| self.as_text.bind(records));
+        link.all(query.ok_or_else(|| sqlx::Error::Encode("a page is too large".into()))?)
+            .await
+    }
+}
+
+impl Statement {
+    /// `found` has the struct's column, if any, for each field of a record.
+    fn new(found: &[Option<&Target>], element: fn(&str) -> Element) -> Self {
+        let select = |(index, target): (usize, &&Target)| {
+            let (sent, ..) = element(&target.sql_type).catalog();
+            let name = quote_ident(target.name);
+            format!(
+                "pg_catalog.unnest(${}::pg_catalog.{sent}[])::{} AS {name}",
+                index + 2,
+                target.sql_type
+            )
+        };
+        let mut list: Vec<_> = found.iter().flatten().enumerate().map(select).collect();
+        if list.is_empty() {
+            list.push("pg_catalog.generate_series(1, $1)".to_owned());
+        }
+        let mut sql = format!("SELECT {}", list.join(", "));
+        if found
+            .iter()
+            .flatten()
+            .any(|target| !PLAIN.contains(&target.sql_type.as_str()))
+        {
+            sql.push_str(
+                " WHERE pg_catalog.concat(pg_catalog.set_config('lc_monetary', 'C', true), \
+                 pg_catalog.set_config('xmloption', 'content', true), pg_catalog.set_config('array_nulls', 'on', true)) IS NOT NULL",
+            );
+        }
+        let sent = found
+            .iter()
+            .map(|target| target.map(|target| element(&target.sql_type)))
+            .collect();
+        Self {
+            sql: sql.into(),
+            sent,
+        }
+    }
+
+    fn bind(&self, records: &[&[u8]]) -> Option<Query<'static>> {
+        let count = i32::try_from(records.len()).ok()?;
         let mut arrays: Vec<_> = self
             .sent
             .iter()
-            .map(|sent| sent.then(|| TextArray::new(count)))
+            .map(|sent| sent.map(|element| Array::new(element, count.unsigned_abs())))
             .collect();
         for record in records {
             let mut fields = record::fields(record);
             for array in &mut arrays {
                 let field = fields.next().flatten();
                 if let Some(array) = array {
-                    array.push(field.as_deref());
+                    array.push(field.as_deref())?;
                 }
             }
         }
         let query = sqlx::query(AssertSqlSafe(Arc::clone(&self.sql))).bind(count);
-        link.all(
-            arrays
-                .into_iter()
-                .flatten()
-                .fold(query, |query, array| query.bind(array)),
-        )
-        .await
-    }
-}
-
-/// A `text[]` in the binary protocol's form, built with no string per element.
-struct TextArray(Vec<u8>);
-
-impl TextArray {
-    fn new(length: i32) -> Self {
-        // One dimension, may hold NULL, of type text, this long, from index 1.
-        let mut bytes = Vec::with_capacity(20 + 16 * length.unsigned_abs() as usize);
-        bytes.extend([1, 1, 25, length, 1].into_iter().flat_map(i32::to_be_bytes));
-        Self(bytes)
-    }
-
-    fn push(&mut self, text: Option<&[u8]>) {
-        self.0
-            .extend(text.map_or(-1, |text| text.len() as i32).to_be_bytes());
-        self.0.extend_from_slice(text.unwrap_or_default());
-    }
-}
-
-impl Type<Postgres> for TextArray {
-    fn type_info() -> PgTypeInfo {
-        <Vec<String> as Type<Postgres>>::type_info()
-    }
-}
-
-impl Encode<'_, Postgres> for TextArray {
-    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-        buffer.extend_from_slice(&self.0);
-        Ok(IsNull::No)
+        Some(arrays.into_iter().flatten().fold(query, Query::bind))
     }
 }

@@ -1,5 +1,6 @@
 //! Turning stored events into the items that readers get.
 
+mod array;
 mod cast;
 pub(crate) mod column;
 mod message;

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// The pause between polls under load.
-const BUSY_POLL: Duration = Duration::from_millis(3);
-/// The longest pause between tries at arming, while silent writers finish.
-const ARMING_POLL: Duration = Duration::from_millis(20);
+/// The shortest pause between polls.
+const BUSY_POLL: Duration = Duration::from_millis(2);
+/// The longest pause under load, and between tries at arming while silent writers finish.
+const SLOW_POLL: Duration = Duration::from_millis(20);
 /// The locks cover at least two seconds.
 const RENEWAL: Duration = Duration::from_secs(1);
 /// `BURST` rings within `TOO_BUSY` let the bell go; fewer events within `CALM` arm it again.
@@ -44,6 +44,8 @@ pub(super) struct Bell {
     /// The times of the last `BURST` rings, or events while no one rings.
     recent: VecDeque<Instant>,
     rings_this_beat: usize,
+    /// How long recent polls took, on average.
+    poll_time: Duration,
 }
 
 impl Bell {
@@ -55,6 +57,7 @@ impl Bell {
             since: now,
             recent: VecDeque::new(),
             rings_this_beat: 0,
+            poll_time: Duration::ZERO,
         }
     }
 
@@ -118,6 +121,10 @@ impl Bell {
         }
     }
 
+    pub fn poll_took(&mut self, time: Duration) {
+        self.poll_time = (self.poll_time * 7 + time.min(SLOW_POLL)) / 8;
+    }
+
     /// A poll did `locks`, was told `armed`, and found `events`.
     pub fn polled(&mut self, now: Instant, locks: Locks, armed: Option<bool>, events: usize) {
         if matches!(self.state, State::Busy | State::Deaf) {
@@ -145,8 +152,9 @@ impl Bell {
         match self.state {
             State::Armed => RENEWAL.saturating_sub(now - self.since),
             State::Leaving => Duration::ZERO,
-            State::Busy => BUSY_POLL,
-            State::Arming => ((now - self.since) / 4).clamp(BUSY_POLL, ARMING_POLL),
+            // A saturated server answers slowly, and is then left more time for its writers.
+            State::Busy => (self.poll_time * 3).clamp(BUSY_POLL, SLOW_POLL),
+            State::Arming => ((now - self.since) / 4).clamp(BUSY_POLL, SLOW_POLL),
             State::Deaf => ((now - *self.recent.back().unwrap_or(&self.since)) / 4).max(BUSY_POLL),
         }
     }

@@ -125,7 +125,9 @@ impl<'a> Hub<'a> {
 
     async fn serve(&mut self) -> Result<std::convert::Infallible> {
         loop {
+            let started = Instant::now();
             let complete = self.poll().await?;
+            self.bell.poll_took(started.elapsed());
             if !std::mem::replace(&mut self.served, true) && !self.shared.health.borrow().is_up() {
                 tracing::info!("the listener is connected again");
                 telemetry::connected(true);
