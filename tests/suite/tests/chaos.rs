@@ -34,6 +34,7 @@ fn every_replay_equals_the_table_through_kills_restarts_and_cleanup() -> Result<
         "server restarts",
         "server crashes",
         "cleanups without retention",
+        "gaps reported to mirrors",
     ] {
         assert!(
             counts.get(what).is_some_and(|count| *count != "0"),

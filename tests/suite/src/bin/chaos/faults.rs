@@ -54,6 +54,19 @@ impl Worker {
             rest: 0,
         }
     }
+
+    pub async fn kill(&mut self, rest: u8) -> Result<()> {
+        if let Some(mut process) = self.process.take() {
+            self.rest = rest;
+            process.start_kill()?;
+            let status = process.wait().await?;
+            if status.code().is_some() {
+                bail!("a worker stopped ({status})");
+            }
+            count("workers killed", 1);
+        }
+        Ok(())
+    }
 }
 
 pub struct Cluster {
@@ -93,7 +106,10 @@ impl Cluster {
         match fault {
             Fault::KillWorker => self.kill_worker().await?,
             Fault::KillBackends => self.kill_backends().await?,
-            Fault::CleanUp => self.clean_up().await?,
+            Fault::CleanUp => {
+                self.clean_up().await?;
+                count("cleanups without retention", 1);
+            }
             Fault::Restart => {
                 block_in_place(|| self.server.restart())?;
                 count("server restarts", 1);
@@ -113,16 +129,7 @@ impl Cluster {
 
     async fn kill_worker(&mut self) -> Result<()> {
         let victim = self.rng.usize(..self.workers.len());
-        if let Some(mut process) = self.workers[victim].process.take() {
-            self.workers[victim].rest = self.rng.u8(..3).pow(3);
-            process.start_kill()?;
-            let status = process.wait().await?;
-            if status.code().is_some() {
-                bail!("a worker stopped ({status})");
-            }
-            count("workers killed", 1);
-        }
-        Ok(())
+        self.workers[victim].kill(self.rng.u8(..3).pow(3)).await
     }
 
     async fn kill_backends(&mut self) -> Result<()> {
@@ -140,11 +147,10 @@ impl Cluster {
     }
 
     /// Removes all that it may, with no retention.
-    async fn clean_up(&mut self) -> Result<()> {
+    pub async fn clean_up(&mut self) -> Result<()> {
         let mut connection = self.db.connect().await?;
         let step = || sqlx::query_scalar::<_, i64>("SELECT pgevents.cleanup('0', 200)");
         while step().fetch_one(&mut connection).await? > 0 {}
-        count("cleanups without retention", 1);
         Ok(())
     }
 }

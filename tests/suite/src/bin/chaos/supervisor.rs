@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use pgevents::{PgEvent, Start, admin};
 use pgevents_testdb::{Database, Server};
-use pgevents_tests::{Item, eventually, soon};
+use pgevents_tests::{Item, Replay, eventually, soon};
 use sqlx::{Executor, PgPool};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -158,39 +158,44 @@ impl Run {
         Ok(())
     }
 
+    /// One worker is away until cleanup has removed the last event, so its mirror must meet a gap.
     async fn judge(&mut self) -> Result<()> {
+        self.mirror_with(0, |_| true).await?;
+        let mut absent = self.cluster.workers.remove(0);
+        absent.kill(0).await?;
+
         self.pool
             .execute(sqlx::query("INSERT INTO items VALUES ($1, 0)").bind(LAST))
             .await?;
         let truth = Truth::read(&self.pool).await?;
         count("events", truth.changes);
-
-        self.witnessed(LAST, 0).await?;
-        let seen = self.seen.borrow();
-        truth
-            .check(&seen.replay, seen.changes)
-            .context("the witness")?;
-        drop(seen);
+        count(
+            "events removed by cleanup under faults",
+            truth.changes.saturating_sub(self.kept().await?),
+        );
+        self.judge_witness(&truth).await.context("the witness")?;
         for (name, _) in CONSUMERS {
             self.judge_consumer(&truth, name)
                 .await
                 .with_context(|| format!("consumer {name:?}"))?;
         }
+        self.empty_outbox().await.context("the last cleanup")?;
+
+        self.cluster.workers.push(absent);
         for worker in 0..WORKERS {
-            self.judge_mirror(&truth, worker)
-                .await
-                .with_context(|| format!("mirror {worker}"))?;
+            let mirror = self
+                .mirror_with(worker, |rows| rows.0.contains_key(&LAST))
+                .await?;
+            count("gaps reported to mirrors", mirror.gaps);
+            truth.check_rows(&mirror.replay).context("a mirror")?;
         }
-        let kept: u64 = admin::streams(&self.pool)
-            .await?
-            .iter()
-            .map(|stream| stream.events)
-            .sum();
-        count(
-            "events removed by cleanup",
-            truth.changes.saturating_sub(kept),
-        );
         Ok(())
+    }
+
+    async fn judge_witness(&mut self, truth: &Truth) -> Result<()> {
+        self.witnessed(LAST, 0).await?;
+        let seen = self.seen.borrow();
+        truth.check(&seen.replay, seen.changes)
     }
 
     /// A backlog may take long, so only a consumer that stops gaining on it has failed.
@@ -217,15 +222,30 @@ impl Run {
         truth.check_consumer(&self.pool, name).await
     }
 
-    async fn judge_mirror(&mut self, truth: &Truth, worker: usize) -> Result<()> {
+    async fn kept(&self) -> Result<u64> {
+        let streams = admin::streams(&self.pool).await?;
+        Ok(streams.iter().map(|stream| stream.events).sum())
+    }
+
+    async fn empty_outbox(&mut self) -> Result<()> {
+        admin::remove_consumer(&self.pool, PIN).await?;
+        eventually(async || {
+            self.cluster.clean_up().await?;
+            Ok(self.kept().await? == 0)
+        })
+        .await
+    }
+
+    /// A worker's mirror, once it is ready and its rows pass `check`.
+    async fn mirror_with(&mut self, worker: usize, check: fn(&Replay) -> bool) -> Result<Mirror> {
         let mut mirror = Mirror::default();
         eventually(async || {
             self.cluster.revive()?;
             mirror = Mirror::load(&self.cluster.workers[worker].mirror)?;
-            Ok(mirror.ready && mirror.replay.0.contains_key(&LAST))
+            Ok(mirror.ready && check(&mirror.replay))
         })
-        .await?;
-        count("gaps reported to mirrors", mirror.gaps);
-        truth.check_rows(&mirror.replay)
+        .await
+        .context("waiting for a mirror")?;
+        Ok(mirror)
     }
 }
