@@ -36,7 +36,13 @@ async fn changes_that_break_nothing_go_unnoticed<T: Row>() -> Result<()> {
         "ALTER TABLE items RENAME TO things",
         "CREATE SCHEMA other; ALTER TABLE things SET SCHEMA other",
     ] {
-        m.sql(change).await?;
+        if let Err(refusal) = m.sql(change).await {
+            // Some servers will not rewrite a table whose row type a function takes, as packed's does.
+            assert_refused(Err(refusal), "uses its row type");
+            let action = change.trim_start_matches("ALTER TABLE items ");
+            let alter = format!("SELECT pgevents.alter_table('items', '{action}')");
+            m.sql(&alter).await?;
+        }
         sqlx::raw_sql("UPDATE as_first_named SET value = value + 1")
             .execute(&mut writer)
             .await?;
