@@ -41,7 +41,7 @@ impl Workload {
             }
             Self::Latency => &[Notify, UuidOutbox, Pgq, Pgevents, Packed],
             Self::LoadedLatency => &[Pgq, Pgevents, Packed],
-            Self::Drain => &[UuidOutbox, Pgq, Pgevents, Packed, Consumer, PackedConsumer],
+            Self::Drain => &[UuidOutbox, Pgq, Pgevents, Packed, Consumer],
             Self::Drain10x => &[Pgevents, Consumer],
             Self::Streams => &[Pgevents],
             Self::Idle => &[Pgq, Pgevents, Consumer],
@@ -69,6 +69,7 @@ impl Workload {
         match (mode, self) {
             (Mode::Tiny | Mode::Quick, _) | (_, Self::Drain10x | Self::Streams | Self::Idle) => 1,
             (_, Self::Writes | Self::SlowFsync) => 5,
+            (_, Self::Drain) => 2,
             _ => 3,
         }
     }
@@ -93,10 +94,10 @@ impl Sizes {
         Self {
             warm_up_seconds: mode.pick(0.05, 0.2, 0.3),
             saturated_seconds: mode.pick(0.1, 1.0, 2.0),
-            paced_seconds: mode.pick(0.2, 2.0, 4.0),
+            paced_seconds: mode.pick(0.2, 1.5, 4.0),
             idle_seconds: mode.pick(0.2, 3.0, 10.0),
             bulk_rows: mode.pick(300, 20_000, 50_000),
-            backlog_rows: mode.pick(1_200, 200_000, 1_000_000),
+            backlog_rows: mode.pick(1_200, 100_000, 1_000_000),
             notify_backlog_divisor: 20,
             transaction_rows,
             streams: mode.pick(10, 1000, 1000),

@@ -48,7 +48,7 @@ pub fn derive_baseline(structs: i64) -> Result<Duration> {
 
 fn check(structs: i64, derives: &str) -> Result<Duration> {
     let project = project()?;
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     cargo
         .args(["check", "--offline"])
         .env("CARGO_TARGET_DIR", workspace().join("target/bench-project"))
@@ -92,7 +92,7 @@ fn cli() -> Result<PathBuf> {
     } else {
         "release"
     };
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = Command::new("cargo");
     run(cargo
         .args(["build", "--package", "pgevents-cli", "--profile", profile])
         .current_dir(workspace()))?;
