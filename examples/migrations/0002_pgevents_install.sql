@@ -108,7 +108,7 @@ BEGIN
         done     pg_snapshot NOT NULL DEFAULT '1:1:',
         upto     pg_snapshot,
         after    bigint NOT NULL DEFAULT 0,
-        tick     pg_snapshot NOT NULL DEFAULT '1:1:',
+        removed  pg_snapshot NOT NULL DEFAULT '1:1:',
         last_xid xid8,
         last_seq bigint
     );
@@ -1123,7 +1123,7 @@ RETURNS TABLE (mark text, partition boolean, born boolean) LANGUAGE sql STABLE A
                    SELECT cmin::text::bigint FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = s.oid))
     FROM pgevents.tree(root) tree,
         LATERAL (SELECT * FROM pg_class WHERE oid = tree.relid OFFSET 0) c,
-        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers
+        LATERAL (SELECT sum(hashtextextended(concat(t.oid, t.tgenabled, t.xmin), 0)) AS triggers
                  FROM pg_trigger t WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'pgevents_' || stream || '_')) t
 $$;
 
@@ -1423,7 +1423,7 @@ CREATE OR REPLACE FUNCTION pgevents.missed(w pgevents.sweeps, seen pg_snapshot) 
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN pg_snapshot_xmax(seen) <= w.last_xid
-        OR EXISTS (SELECT FROM pg_snapshot_xip(seen) x WHERE x <= w.last_xid AND pg_visible_in_snapshot(x, w.tick));
+        OR EXISTS (SELECT FROM pg_snapshot_xip(seen) x WHERE x <= w.last_xid AND pg_visible_in_snapshot(x, w.removed));
 END $$;
 
 -- Those of the streams in which cleanup may have removed an event ahead of the cursor.
@@ -1540,8 +1540,8 @@ BEGIN
 
     FOR w IN SELECT * FROM pgevents.swept(streams, done::pg_snapshot, upto::pg_snapshot, after) LOOP
         gap := coalesce(gap, 'events passed their retention before they were read');
-        done := pgevents.in_either(done::pg_snapshot, w.tick);
-        upto := pgevents.in_either(upto::pg_snapshot, w.tick);
+        done := pgevents.in_either(done::pg_snapshot, w.removed);
+        upto := pgevents.in_either(upto::pg_snapshot, w.removed);
     END LOOP;
 END $$;
 
@@ -1618,7 +1618,7 @@ DECLARE
     w pgevents.sweeps;
     page record;
     passed pg_snapshot;
-    removed bigint := 0;
+    entries bigint;
     xids bigint[];
 BEGIN
     IF (retention >= interval '0' AND max_events BETWEEN 1 AND 1000000) IS NOT TRUE THEN
@@ -1653,18 +1653,18 @@ BEGIN
             EXIT WHEN page.tids IS NULL AND w.after = 0;
             WITH gone AS (DELETE FROM pgevents.outbox WHERE ctid = ANY (page.tids) RETURNING xid::text::bigint, seq + n - 1 AS seq)
             SELECT count(*), array_agg(xid), greatest(w.last_xid, max(xid)::text::xid8), greatest(w.last_seq, max(seq))
-            INTO removed, xids, w.last_xid, w.last_seq FROM gone;
-            IF removed > 0 THEN
-                w.tick := pgevents.in_either(w.tick, pgevents.covering(xids, w.upto));
+            INTO entries, xids, w.last_xid, w.last_seq FROM gone;
+            IF entries > 0 THEN
+                w.removed := pgevents.in_either(w.removed, pgevents.covering(xids, w.upto));
             END IF;
             w.after := page.last;
             IF page.complete THEN
                 SELECT pgevents.in_either(w.done, w.upto), NULL, 0 INTO w.done, w.upto, w.after;
             END IF;
-            UPDATE pgevents.sweeps SET (done, upto, after, tick, last_xid, last_seq)
-                = (w.done, w.upto, w.after, w.tick, w.last_xid, w.last_seq) WHERE stream = w.stream;
-            IF removed > 0 THEN
-                RETURN removed;
+            UPDATE pgevents.sweeps SET (done, upto, after, removed, last_xid, last_seq)
+                = (w.done, w.upto, w.after, w.removed, w.last_xid, w.last_seq) WHERE stream = w.stream;
+            IF entries > 0 THEN
+                RETURN entries;
             END IF;
         END LOOP;
     END LOOP;
@@ -2016,7 +2016,7 @@ CREATE OR REPLACE FUNCTION pgevents.subscribe(
 RETURNS void LANGUAGE sql
 RETURN pgevents.subscribe(consumer, ARRAY[stream], start, kinds, max_attempts, retry_delay, partitions);
 
--- What the consumer holds of a stream that it stops reading is deleted, since the right to see
+-- A consumer keeps nothing of a stream that it stops reading, since the right to see
 -- its queue and dead letters follows from its streams.
 CREATE OR REPLACE FUNCTION pgevents.set_sources(consumer text, sources jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER AS $$
@@ -2025,6 +2025,10 @@ DECLARE
     wanted record := pgevents.parse_sources(sources);
     k pgevents.cursors := pgevents.cursor_of(c.id);
 BEGIN
+    IF EXISTS (SELECT FROM pgevents.dead d WHERE d.consumer = c.id AND stream <> ALL (wanted.streams)) THEN
+        PERFORM pgevents.fail('PE002', format('consumer %L has dead letters from a stream that it would stop reading', consumer),
+            'Replay or purge them first.');
+    END IF;
     PERFORM pgevents.check_keys(wanted.streams, c.partitions), pgevents.hold_cleanup(wanted.streams);
     -- A batch that is out must keep the events that it was given.
     IF cardinality(k.leases) > 0 THEN
@@ -2033,7 +2037,6 @@ BEGIN
     IF NOT c.streams <@ wanted.streams THEN
         k.leases := '{}';
         k := pgevents.dequeue(k, ARRAY(SELECT ord FROM pgevents.queue q WHERE q.consumer = c.id AND stream <> ALL (wanted.streams)));
-        DELETE FROM pgevents.dead d WHERE d.consumer = c.id AND stream <> ALL (wanted.streams);
     END IF;
     PERFORM pgevents.save(k);
     UPDATE pgevents.consumers SET streams = wanted.streams, kinds = wanted.kinds WHERE id = c.id;
@@ -2487,8 +2490,8 @@ BEGIN
     l.until := clock_timestamp() + least(keep, interval '7 days');
     k.last_seen := clock_timestamp();
     PERFORM pgevents.save(pgevents.with_lease(k, batch, CASE WHEN keep IS NOT NULL THEN l END));
-    -- Other workers may have been waiting for what was given back.
-    IF keep IS NULL AND l.ords IS DISTINCT FROM '{}' THEN
+    -- Other workers may have been waiting for what was given back, or have yet to learn of a retry.
+    IF keep IS NULL AND (through = 0 OR l.ords IS DISTINCT FROM '{}') THEN
         PERFORM pgevents.ring(c.streams[1]);
     END IF;
 END $$;
@@ -2810,7 +2813,7 @@ BEGIN
         PERFORM pgevents.save(k);
     END LOOP;
     UPDATE pgevents.outbox SET xid = '1' WHERE seq <= restored;
-    UPDATE pgevents.sweeps SET (done, upto, after, tick, last_xid, last_seq) = (DEFAULT, NULL, 0, DEFAULT, NULL, NULL);
+    UPDATE pgevents.sweeps SET (done, upto, after, removed, last_xid, last_seq) = (DEFAULT, NULL, 0, DEFAULT, NULL, NULL);
     DELETE FROM pgevents.ticks;
 
     UPDATE pgevents.installation SET era = era + 1;

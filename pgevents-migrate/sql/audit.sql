@@ -40,7 +40,7 @@ RETURNS TABLE (mark text, partition boolean, born boolean) LANGUAGE sql STABLE A
                    SELECT cmin::text::bigint FROM pg_depend WHERE classid = 'pg_trigger'::regclass AND objid = s.oid))
     FROM pgevents.tree(root) tree,
         LATERAL (SELECT * FROM pg_class WHERE oid = tree.relid OFFSET 0) c,
-        LATERAL (SELECT sum(t.xmin::text::bigint + t.oid::bigint) AS triggers
+        LATERAL (SELECT sum(hashtextextended(concat(t.oid, t.tgenabled, t.xmin), 0)) AS triggers
                  FROM pg_trigger t WHERE t.tgrelid = c.oid AND starts_with(t.tgname, 'pgevents_' || stream || '_')) t
 $$;
 

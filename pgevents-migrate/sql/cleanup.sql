@@ -25,7 +25,7 @@ DECLARE
     w pgevents.sweeps;
     page record;
     passed pg_snapshot;
-    removed bigint := 0;
+    entries bigint;
     xids bigint[];
 BEGIN
     IF (retention >= interval '0' AND max_events BETWEEN 1 AND 1000000) IS NOT TRUE THEN
@@ -60,18 +60,18 @@ BEGIN
             EXIT WHEN page.tids IS NULL AND w.after = 0;
             WITH gone AS (DELETE FROM pgevents.outbox WHERE ctid = ANY (page.tids) RETURNING xid::text::bigint, seq + n - 1 AS seq)
             SELECT count(*), array_agg(xid), greatest(w.last_xid, max(xid)::text::xid8), greatest(w.last_seq, max(seq))
-            INTO removed, xids, w.last_xid, w.last_seq FROM gone;
-            IF removed > 0 THEN
-                w.tick := pgevents.in_either(w.tick, pgevents.covering(xids, w.upto));
+            INTO entries, xids, w.last_xid, w.last_seq FROM gone;
+            IF entries > 0 THEN
+                w.removed := pgevents.in_either(w.removed, pgevents.covering(xids, w.upto));
             END IF;
             w.after := page.last;
             IF page.complete THEN
                 SELECT pgevents.in_either(w.done, w.upto), NULL, 0 INTO w.done, w.upto, w.after;
             END IF;
-            UPDATE pgevents.sweeps SET (done, upto, after, tick, last_xid, last_seq)
-                = (w.done, w.upto, w.after, w.tick, w.last_xid, w.last_seq) WHERE stream = w.stream;
-            IF removed > 0 THEN
-                RETURN removed;
+            UPDATE pgevents.sweeps SET (done, upto, after, removed, last_xid, last_seq)
+                = (w.done, w.upto, w.after, w.removed, w.last_xid, w.last_seq) WHERE stream = w.stream;
+            IF entries > 0 THEN
+                RETURN entries;
             END IF;
         END LOOP;
     END LOOP;

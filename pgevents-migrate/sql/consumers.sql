@@ -163,7 +163,7 @@ CREATE OR REPLACE FUNCTION pgevents.subscribe(
 RETURNS void LANGUAGE sql
 RETURN pgevents.subscribe(consumer, ARRAY[stream], start, kinds, max_attempts, retry_delay, partitions);
 
--- What the consumer holds of a stream that it stops reading is deleted, since the right to see
+-- A consumer keeps nothing of a stream that it stops reading, since the right to see
 -- its queue and dead letters follows from its streams.
 CREATE OR REPLACE FUNCTION pgevents.set_sources(consumer text, sources jsonb) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER AS $$
@@ -172,6 +172,10 @@ DECLARE
     wanted record := pgevents.parse_sources(sources);
     k pgevents.cursors := pgevents.cursor_of(c.id);
 BEGIN
+    IF EXISTS (SELECT FROM pgevents.dead d WHERE d.consumer = c.id AND stream <> ALL (wanted.streams)) THEN
+        PERFORM pgevents.fail('PE002', format('consumer %L has dead letters from a stream that it would stop reading', consumer),
+            'Replay or purge them first.');
+    END IF;
     PERFORM pgevents.check_keys(wanted.streams, c.partitions), pgevents.hold_cleanup(wanted.streams);
     -- A batch that is out must keep the events that it was given.
     IF cardinality(k.leases) > 0 THEN
@@ -180,7 +184,6 @@ BEGIN
     IF NOT c.streams <@ wanted.streams THEN
         k.leases := '{}';
         k := pgevents.dequeue(k, ARRAY(SELECT ord FROM pgevents.queue q WHERE q.consumer = c.id AND stream <> ALL (wanted.streams)));
-        DELETE FROM pgevents.dead d WHERE d.consumer = c.id AND stream <> ALL (wanted.streams);
     END IF;
     PERFORM pgevents.save(k);
     UPDATE pgevents.consumers SET streams = wanted.streams, kinds = wanted.kinds WHERE id = c.id;

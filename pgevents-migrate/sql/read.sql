@@ -92,7 +92,7 @@ CREATE OR REPLACE FUNCTION pgevents.missed(w pgevents.sweeps, seen pg_snapshot) 
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     RETURN pg_snapshot_xmax(seen) <= w.last_xid
-        OR EXISTS (SELECT FROM pg_snapshot_xip(seen) x WHERE x <= w.last_xid AND pg_visible_in_snapshot(x, w.tick));
+        OR EXISTS (SELECT FROM pg_snapshot_xip(seen) x WHERE x <= w.last_xid AND pg_visible_in_snapshot(x, w.removed));
 END $$;
 
 -- Those of the streams in which cleanup may have removed an event ahead of the cursor.
@@ -209,8 +209,8 @@ BEGIN
 
     FOR w IN SELECT * FROM pgevents.swept(streams, done::pg_snapshot, upto::pg_snapshot, after) LOOP
         gap := coalesce(gap, 'events passed their retention before they were read');
-        done := pgevents.in_either(done::pg_snapshot, w.tick);
-        upto := pgevents.in_either(upto::pg_snapshot, w.tick);
+        done := pgevents.in_either(done::pg_snapshot, w.removed);
+        upto := pgevents.in_either(upto::pg_snapshot, w.removed);
     END LOOP;
 END $$;
 

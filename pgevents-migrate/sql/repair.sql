@@ -26,7 +26,7 @@ BEGIN
         PERFORM pgevents.save(k);
     END LOOP;
     UPDATE pgevents.outbox SET xid = '1' WHERE seq <= restored;
-    UPDATE pgevents.sweeps SET (done, upto, after, tick, last_xid, last_seq) = (DEFAULT, NULL, 0, DEFAULT, NULL, NULL);
+    UPDATE pgevents.sweeps SET (done, upto, after, removed, last_xid, last_seq) = (DEFAULT, NULL, 0, DEFAULT, NULL, NULL);
     DELETE FROM pgevents.ticks;
 
     UPDATE pgevents.installation SET era = era + 1;

@@ -106,7 +106,7 @@ BEGIN
         done     pg_snapshot NOT NULL DEFAULT '1:1:',
         upto     pg_snapshot,
         after    bigint NOT NULL DEFAULT 0,
-        tick     pg_snapshot NOT NULL DEFAULT '1:1:',
+        removed  pg_snapshot NOT NULL DEFAULT '1:1:',
         last_xid xid8,
         last_seq bigint
     );

@@ -1,7 +1,6 @@
 //! `pgevents check`, and the real sqlx-cli on generated files.
 
 use std::process::Command;
-use std::{env, io};
 
 use pgevents_testdb::Database;
 use sqlx::migrate::Migrator;
@@ -87,11 +86,8 @@ async fn with_a_database_it_checks_table_columns_grant_and_triggers() {
 
 #[tokio::test]
 async fn sqlx_cli_applies_and_reverts_the_generated_files() {
-    if let Err(error) = Command::new("sqlx").arg("--version").output() {
-        assert!(env::var_os("CI").is_none(), "cannot run sqlx-cli: {error}");
-        // Unlike `eprintln!`, this shows when the test passes.
-        let notice = b"skipped: `sqlx` is not on PATH; get it with `cargo install sqlx-cli`\n";
-        return io::Write::write_all(&mut io::stderr(), notice).unwrap();
+    if pgevents_testdb::installed("sqlx-cli", which::which("sqlx").ok()).is_none() {
+        return;
     }
     let (project, shop) = (
         project(),

@@ -1,6 +1,7 @@
 //! Finds the installed PostgreSQL programs.
 
 use std::env;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -25,6 +26,18 @@ const INSTALL: &str = if cfg!(target_os = "macos") {
 /// installation as the servers.
 pub fn tool(name: &str) -> Result<Command> {
     Ok(Command::new(folder()?.join(name)))
+}
+
+/// Passes on a program that only some tests need. If it is missing they should be skipped, and
+/// this says so; under `CI` it fails them.
+pub fn installed(package: &str, program: Option<PathBuf>) -> Option<PathBuf> {
+    if program.is_none() {
+        let advice = format!("{package} is not installed");
+        assert!(env::var_os("CI").is_none(), "{advice}");
+        // The test harness would hide what `eprintln!` prints.
+        let _ = writeln!(std::io::stderr(), "skipped: {advice}");
+    }
+    program
 }
 
 fn folder() -> Result<PathBuf> {

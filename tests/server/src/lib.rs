@@ -30,7 +30,7 @@ mod proxy;
 mod sandbox;
 mod server;
 
-pub use binaries::tool;
+pub use binaries::{installed, tool};
 pub use database::Database;
 pub use login::Login;
 pub use pgbouncer::PgBouncer;

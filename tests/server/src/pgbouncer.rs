@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::ops::Deref;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::Login;
 use crate::port::Port;
@@ -22,10 +22,12 @@ impl PgBouncer {
     /// Starts a pooler for one role, and blocks until it accepts connections.
     ///
     /// It hands out its server connections in turn, so that reliance on session state shows.
-    pub fn start(target: &Login) -> Result<Self> {
-        let program = which::which("pgbouncer")
-            .or_else(|_| which::which("/usr/sbin/pgbouncer"))
-            .context("PgBouncer is not installed; run: sudo apt-get install -y pgbouncer")?;
+    /// `None` means that it is not [installed](crate::installed).
+    pub fn start(target: &Login) -> Result<Option<Self>> {
+        let program = which::which("pgbouncer").or_else(|_| which::which("/usr/sbin/pgbouncer"));
+        let Some(program) = crate::installed("pgbouncer", program.ok()) else {
+            return Ok(None);
+        };
         let (mut sandbox, port) = (Sandbox::new()?, Port::reserve()?);
         let [user, password] =
             [target.user(), &target.password()?].map(|text| text.replace('"', "\"\""));
@@ -34,11 +36,11 @@ impl PgBouncer {
         sandbox.serve(Command::new(program).arg("pgbouncer.ini"), |_| {
             TcpStream::connect((Ipv4Addr::LOCALHOST, port.number)).is_ok()
         })?;
-        Ok(Self {
+        Ok(Some(Self {
             sandbox,
             login: target.via(port.number)?,
             _port: port,
-        })
+        }))
     }
 
     /// What the pooler has logged so far.

@@ -1,8 +1,6 @@
 //! The relay, against a real RabbitMQ.
 
 mod broker;
-#[path = "../../../tests/support/mod.rs"]
-mod support;
 
 use std::path::PathBuf;
 
@@ -75,9 +73,9 @@ async fn relay_and_read(broker: &Broker) -> Result<()> {
 #[tokio::test]
 async fn each_change_reaches_the_queue_under_its_event_id_despite_a_cut_connection() -> Result<()> {
     let found = Some(PathBuf::from(broker::PROGRAM)).filter(|program| program.exists());
-    let Some(program) = support::installed("rabbitmq-server", found) else {
+    let Some(program) = pgevents_testdb::installed("rabbitmq-server", found) else {
         return Ok(());
     };
     let broker = Broker::start(&program)?;
-    tokio::time::timeout(support::DEADLINE, relay_and_read(&broker)).await?
+    tokio::time::timeout(std::time::Duration::from_secs(180), relay_and_read(&broker)).await?
 }

@@ -1,8 +1,6 @@
 //! The orders page, in a real browser. `SCREENSHOT` names a file for a picture of it.
 
 mod browser;
-#[path = "../../../tests/support/mod.rs"]
-mod support;
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -179,11 +177,13 @@ async fn visit(browser: &mut Browser) -> Result<()> {
 
 #[tokio::test]
 async fn the_page_follows_the_table_resumes_and_keeps_text_as_text() -> Result<()> {
-    let Some(program) = support::installed("chromium", which::which("chromium").ok()) else {
+    let Some(program) = pgevents_testdb::installed("chromium", which::which("chromium").ok())
+    else {
         return Ok(());
     };
     let mut browser = Browser::start(&program)?;
-    let outcome = tokio::time::timeout(support::DEADLINE, visit(&mut browser)).await;
+    let outcome =
+        tokio::time::timeout(std::time::Duration::from_secs(180), visit(&mut browser)).await;
     browser.close().await?;
     outcome?
 }

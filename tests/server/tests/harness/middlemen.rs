@@ -9,7 +9,9 @@ use tokio::time::timeout;
 #[tokio::test]
 async fn pgbouncer_lets_two_clients_share_one_backend() -> Result<()> {
     let database = Database::fresh().await?.unprivileged().await?;
-    let pooler = PgBouncer::start(&database)?;
+    let Some(pooler) = PgBouncer::start(&database)? else {
+        return Ok(());
+    };
     let (mut first, mut second) = (pooler.connect().await?, pooler.connect().await?);
     let pid = || sqlx::raw_sql("SELECT pg_backend_pid()");
     let first_pid: i32 = pid().fetch_one(&mut first).await?.get(0);

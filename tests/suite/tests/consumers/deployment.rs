@@ -49,7 +49,9 @@ async fn a_pool_of_one_is_enough() -> Result<()> {
 #[tokio::test]
 async fn consumers_work_through_pgbouncer_with_and_without_a_direct_connection() -> Result<()> {
     let f = ledger::fixture().await?;
-    let pooler = PgBouncer::start(&f.db)?;
+    let Some(pooler) = PgBouncer::start(&f.db)? else {
+        return Ok(());
+    };
     let pool = pooler.pool().await?;
     works_through(&f, &Listener::connect(&pool).await?, 1).await?;
     let direct = Listener::builder().direct_connection(f.db.options());

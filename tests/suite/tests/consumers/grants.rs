@@ -122,8 +122,10 @@ async fn a_stream_that_a_consumer_no_longer_reads_leaves_nothing_to_its_other_re
     let batch = receive(&f.pool, 10).await?;
     nack(&f.pool, &batch[0], false).await?;
     nack(&f.pool, &batch[1], true).await?;
-    f.sql(r#"SELECT pgevents.set_sources('c', '["orders"]')"#)
-        .await?;
+    let narrow = r#"set_sources('c', '["orders"]')"#;
+    assert_eq!(outcome(&f.pool, narrow).await?, "PE002");
+    assert_eq!(admin::purge(&f.pool, "c", Default::default()).await?, 1);
+    f.sql(&format!("SELECT pgevents.{narrow}")).await?;
     assert_eq!(
         outcome(&f.pool, &format!("ack('c', '{}')", batch[0].batch)).await?,
         "PE003"

@@ -37,7 +37,9 @@ async fn behind_a_pooler_the_listener_polls_says_so_once_and_takes_no_lock() -> 
         .finish();
     let _logging = tracing::subscriber::set_default(logger);
     let db = database().await?;
-    let pooler = PgBouncer::start(&db)?;
+    let Some(pooler) = PgBouncer::start(&db)? else {
+        return Ok(());
+    };
     let listener = listen(&pooler, settings().buffer(500)).await?;
     read_in_every_way(&db, &listener).await?;
     assert_eq!(lockers(&db).await?, 0);
@@ -49,7 +51,9 @@ async fn behind_a_pooler_the_listener_polls_says_so_once_and_takes_no_lock() -> 
 #[tokio::test]
 async fn a_direct_connection_has_the_bell_beside_a_pooler() -> Result<()> {
     let db = database().await?;
-    let pooler = PgBouncer::start(&db)?;
+    let Some(pooler) = PgBouncer::start(&db)? else {
+        return Ok(());
+    };
     let direct = settings().buffer(500).direct_connection(db.options());
     let listener = listen(&pooler, direct).await?;
     read_in_every_way(&db, &listener).await?;
