@@ -60,5 +60,5 @@ install_postgresql() {
 install_sqlx_cli() {
     export PATH=$cache/sqlx/bin:$PATH
     [[ $(sqlx --version 2>/dev/null) != "sqlx-cli $1" ]] || return 0
-    cargo install sqlx-cli --version "$1" --debug --no-default-features --features postgres --root "$cache/sqlx"
+    cargo install sqlx-cli --locked --version "$1" --debug --no-default-features --features postgres --root "$cache/sqlx"
 }

@@ -697,6 +697,8 @@ BEGIN
     END LOOP;
 END $f$;
 
+-- Capture for `packed` structs.
+
 -- Statement triggers that put up to 64 events in an entry. An update's two transition tables
 -- are filled in step, so they pair by position.
 CREATE OR REPLACE FUNCTION pgevents.create_packed_triggers(
@@ -761,7 +763,7 @@ BEGIN
     END LOOP;
 END $f$;
 
--- Starting, changing and stopping capture. These run with the rights of the migration.
+-- What the catalog says of a struct's table, and of a stream's triggers.
 
 CREATE OR REPLACE FUNCTION pgevents.strings(list jsonb) RETURNS text[] LANGUAGE sql IMMUTABLE AS $$
     SELECT ARRAY(SELECT jsonb_array_elements_text(list))
@@ -860,6 +862,8 @@ CREATE OR REPLACE FUNCTION pgevents.triggers_of(stream integer, relid oid) RETUR
 LANGUAGE sql STABLE AS $$
     SELECT t.* FROM pg_trigger t WHERE t.tgrelid = relid AND starts_with(t.tgname, 'pgevents_' || stream || '_')
 $$;
+
+-- Starting, changing and stopping capture. These run with the rights of the migration.
 
 CREATE OR REPLACE FUNCTION pgevents.drop_triggers(s pgevents.streams) RETURNS void
 LANGUAGE plpgsql SET client_min_messages = warning AS $$
@@ -1030,6 +1034,14 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgevents.set_unlogged(unlogged boolean) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM pgevents.epoch();
+    EXECUTE 'ALTER TABLE pgevents.outbox SET ' || CASE WHEN unlogged THEN 'UNLOGGED' ELSE 'LOGGED' END;
+END $$;
+
+-- Changing the columns that triggers depend on.
+
 -- A stream's definition with the names that its columns have now. One that was dropped leaves
 -- the capture as an optional one would.
 CREATE OR REPLACE FUNCTION pgevents.present_definition(s pgevents.streams) RETURNS jsonb LANGUAGE sql STABLE AS $$
@@ -1073,12 +1085,6 @@ BEGIN
             PERFORM pgevents.record_gap(s, 'ALTER TABLE changed the captured values of existing rows');
         END IF;
     END LOOP;
-END $$;
-
-CREATE OR REPLACE FUNCTION pgevents.set_unlogged(unlogged boolean) RETURNS void LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    PERFORM pgevents.epoch();
-    EXECUTE 'ALTER TABLE pgevents.outbox SET ' || CASE WHEN unlogged THEN 'UNLOGGED' ELSE 'LOGGED' END;
 END $$;
 
 -- Checking a stream against the catalog.
@@ -2819,7 +2825,6 @@ BEGIN
     UPDATE pgevents.installation SET era = era + 1;
     PERFORM pgevents.stamp();
     DELETE FROM pgevents.boot;
-    PERFORM pgevents.epoch();
 END $$;
 
 -- Returns a line for each thing it did. With nothing to repair it changes nothing.
@@ -2862,6 +2867,8 @@ BEGIN
                                'migrate, or stop watching with: SELECT pgevents.unwatch(%1$L);', s.name, SQLERRM);
         END;
     END LOOP;
+    -- Last, since a new epoch looks at the streams' tables, whose stored ids were void until now.
+    PERFORM pgevents.epoch();
 END $$;
 
 -- Other roles reach the tables only through the SECURITY DEFINER functions, which check grants.

@@ -32,7 +32,6 @@ BEGIN
     UPDATE pgevents.installation SET era = era + 1;
     PERFORM pgevents.stamp();
     DELETE FROM pgevents.boot;
-    PERFORM pgevents.epoch();
 END $$;
 
 -- Returns a line for each thing it did. With nothing to repair it changes nothing.
@@ -75,5 +74,7 @@ BEGIN
                                'migrate, or stop watching with: SELECT pgevents.unwatch(%1$L);', s.name, SQLERRM);
         END;
     END LOOP;
+    -- Last, since a new epoch looks at the streams' tables, whose stored ids were void until now.
+    PERFORM pgevents.epoch();
 END $$;
 

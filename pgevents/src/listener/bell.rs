@@ -153,7 +153,7 @@ impl Bell {
             State::Armed => RENEWAL.saturating_sub(now - self.since),
             State::Leaving => Duration::ZERO,
             // A saturated server answers slowly, and is then left more time for its writers.
-            State::Busy => (self.poll_time * 3).clamp(BUSY_POLL, SLOW_POLL),
+            State::Busy => self.poll_time.clamp(BUSY_POLL, SLOW_POLL),
             State::Arming => ((now - self.since) / 4).clamp(BUSY_POLL, SLOW_POLL),
             State::Deaf => ((now - *self.recent.back().unwrap_or(&self.since)) / 4).max(BUSY_POLL),
         }

@@ -10,7 +10,7 @@ use sqlx::postgres::{PgNotification, PgRow};
 
 use super::bell::{Bell, Locks};
 use super::session::{Dialer, Session};
-use super::{Health, Shared};
+use super::{Health, Shared, Waiter};
 use crate::db::{Link, PATIENCE};
 use crate::outbox::{Cursor, PAGE_BYTES, PAGE_EVENTS, Page};
 use crate::stream::AnyFeed;
@@ -148,10 +148,13 @@ impl<'a> Hub<'a> {
         }
     }
 
-    /// Fetches and delivers one page. Returns whether that was all there is.
-    async fn poll(&mut self) -> Result<bool> {
-        let now = Instant::now();
-        let (feeds, waiters) = (self.shared.registry.feeds(), self.shared.registry.waiters());
+    /// Works out which streams the next poll is for, and returns those that consumers read.
+    fn take_stock(
+        &mut self,
+        feeds: &[Arc<dyn AnyFeed>],
+        waiters: &[Arc<Waiter>],
+        now: Instant,
+    ) -> BTreeSet<i32> {
         if self
             .cursor
             .as_ref()
@@ -177,6 +180,14 @@ impl<'a> Hub<'a> {
             self.watched = watched;
         }
         self.topics = !consumed.is_empty() || feeds.iter().any(|feed| feed.is_topic());
+        consumed
+    }
+
+    /// Fetches and delivers one page. Returns whether that was all there is.
+    async fn poll(&mut self) -> Result<bool> {
+        let now = Instant::now();
+        let (feeds, waiters) = (self.shared.registry.feeds(), self.shared.registry.waiters());
+        let consumed = self.take_stock(&feeds, &waiters, now);
 
         let heartbeat = now >= self.next_beat;
         let timers = heartbeat || self.topics || self.next_timer.is_some_and(|timer| now >= timer);

@@ -15,6 +15,9 @@ use crate::decode::Source;
 use crate::listener::Shared;
 use crate::outbox::{Cursor, Op, PAGE_BYTES, PAGE_EVENTS, Page};
 
+/// The head, a page, and one result more to tell whether the table goes on.
+const FIRST_FETCH: usize = 3;
+
 /// The rows of one snapshot, between an optional `Reset` and `Ready`.
 pub(super) struct CurrentRows<I> {
     /// Where changes begin.
@@ -38,7 +41,7 @@ impl<I: Send + Sync + 'static> CurrentRows<I> {
         reset: bool,
     ) -> Result<Self> {
         // In a task, so that the transaction ends even if this future is left unpolled.
-        let opened = joined(tokio::spawn(declare(Arc::clone(shared), source.stream().id)).await)?;
+        let opened = joined(tokio::spawn(start(Arc::clone(shared), source.stream().id)).await)?;
         let cursor = Cursor::from_row(&opened.head)?;
         let (sender, pages) = mpsc::channel(2);
         let reader = tokio::spawn(read_ahead(
@@ -64,47 +67,51 @@ impl<I: Send + Sync + 'static> CurrentRows<I> {
     }
 }
 
-async fn fetch(conn: &mut PgConnection, count: u8) -> sqlx::Result<Vec<PgRow>> {
+async fn fetch(conn: &mut PgConnection, count: usize) -> sqlx::Result<Vec<PgRow>> {
     sqlx::query(AssertSqlSafe(format!("FETCH {count} FROM pgevents_rows")))
         .persistent(false)
         .fetch_all(conn)
         .await
 }
 
+/// Only a table of more than a page takes its connection out of the pool, to be read at the
+/// stream's own pace.
+async fn start(shared: Arc<Shared>, stream: i32) -> Result<Opened> {
+    let mut link = shared.reading().link(PATIENCE * 6);
+    let declare = declare(link.connection().await?, stream, shared.db.proxied);
+    let first = shared.until_closed(within(UNHURRIED, declare)).await;
+    // After an error the connection may be amid its transaction, so it is closed.
+    let finished = first.as_ref().is_ok_and(|first| first.len() < FIRST_FETCH);
+    let rest = if finished { None } else { link.into_detached() };
+    let mut first = first?.into_iter();
+    let head = first.next().ok_or(sqlx::Error::RowNotFound)?;
+    Ok(Opened {
+        head,
+        first: first.collect(),
+        rest,
+    })
+}
+
 /// A held cursor keeps its rows on the server's disk, and so holds no snapshot or lock while a
 /// slow reader works. Behind a pooler the transaction has to stay open instead.
-async fn declare(shared: Arc<Shared>, stream: i32) -> Result<Opened> {
-    let mut link = shared.reading().link(PATIENCE * 6);
-    link.connection().await?;
-    let mut conn = link.into_detached().ok_or(crate::Error::Closed)?;
+async fn declare(conn: &mut PgConnection, stream: i32, proxied: bool) -> sqlx::Result<Vec<PgRow>> {
     let declare = format!(
         "{BEGIN}; DECLARE pgevents_rows NO SCROLL CURSOR {hold} FOR
          SELECT *, NULL::text AS upto, 0::bigint AS after FROM pgevents.current_rows({stream}, {PAGE_EVENTS}, {PAGE_BYTES})",
-        hold = if shared.db.proxied { "" } else { "WITH HOLD" },
+        hold = if proxied { "" } else { "WITH HOLD" },
     );
-    let open = async {
-        sqlx::raw_sql(AssertSqlSafe(declare))
-            .execute(&mut conn)
+    sqlx::raw_sql(AssertSqlSafe(declare))
+        .execute(&mut *conn)
+        .await?;
+    let first = fetch(conn, FIRST_FETCH).await?;
+    if first.len() < FIRST_FETCH {
+        sqlx::raw_sql("CLOSE pgevents_rows; COMMIT")
+            .execute(conn)
             .await?;
-        let mut first = fetch(&mut conn, 3).await?;
-        let more = first.len() == 3;
-        if !(more && shared.db.proxied) {
-            sqlx::raw_sql("COMMIT").execute(&mut conn).await?;
-        }
-        if first.is_empty() {
-            return Err(sqlx::Error::RowNotFound);
-        }
-        let rest = match more {
-            true => Some(conn),
-            false => sqlx::Connection::close(conn).await.map(|()| None)?,
-        };
-        Ok(Opened {
-            head: first.remove(0),
-            first,
-            rest,
-        })
-    };
-    shared.until_closed(within(UNHURRIED, open)).await
+    } else if !proxied {
+        sqlx::raw_sql("COMMIT").execute(conn).await?;
+    }
+    Ok(first)
 }
 
 async fn read_ahead<I: Send + Sync + 'static>(

@@ -137,3 +137,22 @@ async fn a_position_amid_the_rows_restarts_them_and_that_of_ready_does_not() -> 
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn many_streams_read_a_small_table_on_the_pools_own_connection() -> Result<()> {
+    let db = database().await?;
+    insert(&db, 1..=3).await?;
+    let pool = sqlx::postgres::PgPoolOptions::new()
+        .max_connections(1)
+        .connect_with(db.options())
+        .await?;
+    let listener = settings().connect(&pool).await?;
+    let backend = || sqlx::query_scalar::<_, i32>("SELECT pg_backend_pid()").fetch_one(&pool);
+    let before = backend().await?;
+    for _ in 0..20 {
+        let mut items = Item::events(&listener).with_current_rows().await?;
+        assert_eq!(actions(&mut items, 4).await?[3], Action::Ready);
+    }
+    assert_eq!(backend().await?, before);
+    Ok(())
+}
