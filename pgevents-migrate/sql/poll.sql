@@ -5,15 +5,13 @@
 -- null where writers cannot ring. A heartbeat passes `consumers`, and is told which have work.
 -- `next_timer` is in seconds.
 CREATE OR REPLACE FUNCTION pgevents.poll(
-    streams integer[], INOUT epoch text, done pg_snapshot, INOUT upto text, after bigint,
-    max_events integer, max_bytes integer,
+    streams integer[], epoch text, done pg_snapshot, upto pg_snapshot, after bigint, max_events integer, max_bytes integer,
     consumed integer[], bell integer[], INOUT held bigint[], timers boolean, consumers integer[], ringing boolean,
-    OUT at timestamptz, OUT last bigint, OUT complete boolean, OUT lost integer[], OUT page pgevents.page,
+    OUT reading pgevents.reading,
     OUT active integer[], OUT armed boolean, OUT contended boolean, OUT ready integer[],
     OUT next_timer double precision, OUT schedules_due boolean)
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    opening boolean := upto IS NULL;
     next_schedule timestamptz;
 BEGIN
     IF bell IS NOT NULL THEN
@@ -32,14 +30,10 @@ BEGIN
             CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
     END IF;
 
-    DECLARE
-        r record := pgevents.read(streams, epoch, done, upto, after, max_events, max_bytes);
-    BEGIN
-        epoch := r.epoch; upto := r.upto; at := r.at; last := r.last; complete := r.complete; lost := r.lost; page := r.page;
-    END;
-    IF opening AND consumed <> '{}' THEN
+    reading := pgevents.next_page(streams, epoch, done, upto, after, max_events, max_bytes);
+    IF upto IS NULL AND consumed <> '{}' THEN
         active := ARRAY(SELECT s FROM unnest(consumed) s,
-            LATERAL (SELECT FROM pgevents.entries(ARRAY[s], done, upto::pg_snapshot) LIMIT 10) e
+            LATERAL (SELECT FROM pgevents.entries(ARRAY[s], done, reading.upto::pg_snapshot) LIMIT 10) e
             WHERE pgevents.allowed(s, 'read'));
     END IF;
 END $$;

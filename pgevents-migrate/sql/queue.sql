@@ -181,8 +181,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     page pgevents.page;
 BEGIN
-    SELECT array_agg(seq), array_agg(xid), array_agg(at), array_agg(stream), array_agg(shape), array_agg(1), array_agg(op),
-           array_agg(kind), array_agg(origin), pgevents.bytes(string_agg(data, '')), array_agg(attempts), array_agg(position)
+    SELECT string_agg(pgevents.head(seq, xid, at, stream, shape, 1, op), ''),
+           pgevents.bytes(string_agg(ROW(kind, origin, attempts, position)::text, '')), pgevents.bytes(string_agg(data, ''))
     INTO page
     FROM (SELECT * FROM pgevents.queue q WHERE q.consumer = load_queued.consumer AND q.ord = ANY (ords) ORDER BY q.ord) q;
     RETURN page;

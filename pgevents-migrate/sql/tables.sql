@@ -200,11 +200,14 @@ BEGIN
         PRIMARY KEY (consumer, id)
     );
 
-    -- Entries as parallel arrays, which cost the server and the client less than rows.
-    CREATE TYPE pgevents.page AS (
-        seqs bigint[], xids xid8[], times timestamptz[], streams integer[], shapes integer[],
-        counts integer[], ops "char"[], kinds text[], origins text[], data bytea,
-        attempts integer[], positions text[]
+    -- Entries as three strings, which cost the server and the client less than rows or arrays.
+    -- Each entry has a `head`, a note, which is the record (kind, origin, attempts, position) or
+    -- the start of it, and its data.
+    CREATE TYPE pgevents.page AS (heads bytea, notes bytea, data bytea);
+
+    -- What a live reader gets: see `next_page`.
+    CREATE TYPE pgevents.reading AS (
+        epoch text, upto text, at timestamptz, last bigint, complete boolean, lost integer[], page pgevents.page
     );
 
     -- To take records apart in SQL: `watch` adds one for each number of columns.

@@ -65,7 +65,7 @@ impl StreamInfo {
     /// The page's events that belong here, with their indexes.
     fn select<'p>(&self, page: &'p Page) -> Vec<(usize, &'p RawEvent)> {
         let wanted = |event: &RawEvent| {
-            self.kind.is_none() || event.op == Op::Gap || page.kind(event) == self.kind
+            self.kind.is_none() || event.op == Op::Gap || page.kind(event).as_deref() == self.kind
         };
         page.events
             .iter()

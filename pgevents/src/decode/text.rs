@@ -70,7 +70,8 @@ impl Source<Event<TextRow>> for Text {
                 let old = page.old(event).map(|record| row(columns, record));
                 let mut new = page.new_record(event).map(|record| row(columns, record));
                 if let (Some(new), Some(kind)) = (&mut new, page.kind(event)) {
-                    new.0.insert(0, ("kind".to_owned(), Some(kind.to_owned())));
+                    new.0
+                        .insert(0, ("kind".to_owned(), Some(kind.into_owned())));
                 }
                 Ok(Event::new(change(event.op, old, new), meta))
             }))

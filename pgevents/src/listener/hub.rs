@@ -195,8 +195,9 @@ impl<'a> Hub<'a> {
         let list = |ids: &BTreeSet<i32>| ids.iter().copied().collect::<Vec<_>>();
         let cursor = self.cursor.as_ref();
         let query = sqlx::query(
-            "SELECT epoch, upto, at, last, complete, lost, (page).*, held, active, armed, contended, ready, next_timer, schedules_due
-             FROM pgevents.poll($1, $2, $3::pg_snapshot, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+            "SELECT (reading).epoch, (reading).upto, (reading).at, (reading).last, (reading).complete, (reading).lost,
+                    ((reading).page).*, held, active, armed, contended, ready, next_timer, schedules_due
+             FROM pgevents.poll($1, $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
         )
         .bind(list(&self.live))
         .bind(cursor.map(|cursor| &*cursor.epoch.text))

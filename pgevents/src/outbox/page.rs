@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::{Buf, TryGetError};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
@@ -26,8 +27,8 @@ pub(crate) enum Op {
 }
 
 impl Op {
-    fn from_code(code: i8) -> Self {
-        match code.cast_unsigned() {
+    fn from_code(code: u8) -> Self {
+        match code {
             b'I' => Self::Insert,
             b'U' => Self::Update,
             b'D' => Self::Delete,
@@ -49,7 +50,7 @@ pub(crate) struct RawEvent {
     pub op: Op,
     pub at: Timestamp,
     xid: u64,
-    entry: usize,
+    note: Range<usize>,
     old: Range<usize>,
     new: Range<usize>,
 }
@@ -58,77 +59,56 @@ pub(crate) struct RawEvent {
 pub(crate) struct Page {
     pub events: Vec<RawEvent>,
     data: Vec<u8>,
-    // These have an element for each entry, or none at all.
-    kinds: Vec<Option<String>>,
-    origins: Vec<Option<String>>,
-    attempts: Vec<i32>,
-    positions: Vec<Option<String>>,
+    notes: Vec<u8>,
     window: Arc<Cursor>,
     /// The cursor after the page, if its window ends with it.
     end: Option<Arc<Cursor>>,
 }
 
-fn array<T>(row: &PgRow, name: &str) -> sqlx::Result<Vec<T>>
-where
-    T: for<'r> sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
-{
-    row.try_get_unchecked::<Option<Vec<T>>, _>(name)
-        .map(Option::unwrap_or_default)
+/// The fields of an entry's note.
+#[derive(Clone, Copy)]
+enum Note {
+    Kind,
+    Origin,
+    Attempts,
+    Position,
+}
+
+/// Where the record at `offset` lies. Moves `offset` past it.
+fn next_record(records: &[u8], offset: &mut usize) -> sqlx::Result<Range<usize>> {
+    let start = *offset;
+    *offset += record::length(&records[start..])
+        .ok_or_else(|| sqlx::Error::Decode("a stored event is cut short".into()))?;
+    Ok(start..*offset)
 }
 
 impl Page {
     /// From the columns of a `pgevents.page`. Raises the step's witness to the events read.
     pub fn from_row(row: &PgRow, step: &mut Step) -> Result<Self> {
-        let xids: Vec<i64> = array(row, "xids")?;
-        let newest = xids.iter().max().map_or(0, |xid| xid.cast_unsigned());
-        step.window.witness = step.window.witness.max(newest);
+        let bytes = |name| {
+            row.try_get::<Option<&[u8]>, _>(name)
+                .map(Option::unwrap_or_default)
+        };
+        let (mut heads, notes, data) = (bytes("heads")?, bytes("notes")?, bytes("data")?);
+        let mut events = Vec::new();
+        let (mut note, mut offset) = (0, 0);
+        while !heads.is_empty() {
+            let (first, count) = RawEvent::from_head(&mut heads, next_record(notes, &mut note)?)
+                .map_err(|error| sqlx::Error::Decode(error.into()))?;
+            step.window.witness = step.window.witness.max(first.xid);
+            first.unpack(count, data, &mut offset, &mut events)?;
+        }
         let mut page = Self {
-            kinds: array(row, "kinds")?,
-            origins: array(row, "origins")?,
-            attempts: array(row, "attempts")?,
-            positions: array(row, "positions")?,
+            events,
+            data: data.to_vec(),
+            notes: notes.to_vec(),
+            window: Arc::new(step.window.clone()),
             end: step.complete.then(|| Arc::new(step.next())),
-            ..Self::new(
-                &step.window,
-                row.try_get::<Option<_>, _>("data")?.unwrap_or_default(),
-            )
         };
 
-        let (seqs, times): (Vec<i64>, Vec<Timestamp>) = (array(row, "seqs")?, array(row, "times")?);
-        let (streams, shapes): (Vec<i32>, Vec<i32>) =
-            (array(row, "streams")?, array(row, "shapes")?);
-        let (counts, ops): (Vec<i32>, Vec<i8>) = (array(row, "counts")?, array(row, "ops")?);
-        let columns = seqs
-            .iter()
-            .zip(xids)
-            .zip(times)
-            .zip(streams)
-            .zip(shapes)
-            .zip(counts)
-            .zip(ops);
-        page.events.reserve(seqs.len());
-        let mut offset = 0;
-        for (entry, ((((((&seq, xid), at), stream), shape), count), op)) in columns.enumerate() {
-            let (op, xid) = (Op::from_code(op), xid.cast_unsigned());
-            page.push(
-                &RawEvent {
-                    seq,
-                    stream,
-                    shape,
-                    op,
-                    at,
-                    xid,
-                    entry,
-                    old: 0..0,
-                    new: 0..0,
-                },
-                count,
-                &mut offset,
-            )?;
-        }
-
         // A consumer's queue comes in order. The outbox comes as whole entries, in any order.
-        if page.attempts.is_empty() {
+        let first = page.events.first();
+        if first.is_some_and(|event| page.note(event, Note::Attempts).is_none()) {
             page.events
                 .retain(|event| event.seq > step.window.after && event.seq <= step.last);
             page.events.sort_by_key(|event| event.seq);
@@ -145,66 +125,28 @@ impl Page {
         count: i32,
         data: Vec<u8>,
     ) -> Result<Self> {
-        let mut page = Self::new(cursor, data);
-        // Numbers that no stored event has, so that their ids are distinct.
-        let seq = read + (1 << 61);
-        page.push(
-            &RawEvent {
-                seq,
-                stream,
-                shape,
-                op,
-                at: cursor.at,
-                xid: 0,
-                entry: 0,
-                old: 0..0,
-                new: 0..0,
-            },
-            count,
-            &mut 0,
-        )?;
-        page.end = (op == Op::Ready).then(|| Arc::clone(&page.window));
-        Ok(page)
-    }
-
-    fn new(window: &Cursor, data: Vec<u8>) -> Self {
-        let (kinds, origins, attempts, positions) = Default::default();
-        Self {
-            events: Vec::new(),
-            data,
-            kinds,
-            origins,
-            attempts,
-            positions,
-            window: Arc::new(window.clone()),
-            end: None,
-        }
-    }
-
-    /// Adds the events of an entry whose records begin at `offset`.
-    fn push(&mut self, first: &RawEvent, count: i32, offset: &mut usize) -> sqlx::Result<()> {
-        let has_old = matches!(first.op, Op::Update | Op::Delete);
-        let has_new = matches!(
-            first.op,
-            Op::Insert | Op::Update | Op::Current | Op::Message | Op::Gap
-        );
-        let mut next = |present: bool| -> sqlx::Result<_> {
-            let start = *offset;
-            if present {
-                *offset += record::length(&self.data[start..])
-                    .ok_or_else(|| sqlx::Error::Decode("a stored event is cut short".into()))?;
-            }
-            Ok(start..*offset)
+        let first = RawEvent {
+            // Numbers that no stored event has, so that their ids are distinct.
+            seq: read + (1 << 61),
+            stream,
+            shape,
+            op,
+            at: cursor.at,
+            xid: 0,
+            note: 0..0,
+            old: 0..0,
+            new: 0..0,
         };
-        for seq in (first.seq..).take(count.try_into().unwrap_or(0)) {
-            self.events.push(RawEvent {
-                seq,
-                old: next(has_old)?,
-                new: next(has_new)?,
-                ..*first
-            });
-        }
-        Ok(())
+        let mut events = Vec::new();
+        first.unpack(count, &data, &mut 0, &mut events)?;
+        let window = Arc::new(cursor.clone());
+        Ok(Self {
+            events,
+            data,
+            notes: Vec::new(),
+            end: (op == Op::Ready).then(|| Arc::clone(&window)),
+            window,
+        })
     }
 
     pub fn old(&self, event: &RawEvent) -> Option<&[u8]> {
@@ -215,8 +157,15 @@ impl Page {
         (!event.new.is_empty()).then(|| &self.data[event.new.clone()])
     }
 
-    pub fn kind(&self, event: &RawEvent) -> Option<&str> {
-        self.kinds.get(event.entry)?.as_deref()
+    pub fn kind(&self, event: &RawEvent) -> Option<Cow<'_, str>> {
+        self.note(event, Note::Kind)
+    }
+
+    fn note(&self, event: &RawEvent, field: Note) -> Option<Cow<'_, str>> {
+        match record::fields(&self.notes[event.note.clone()]).nth(field as usize)?? {
+            Cow::Borrowed(text) => Some(String::from_utf8_lossy(text)),
+            Cow::Owned(text) => Some(String::from_utf8_lossy(&text).into_owned().into()),
+        }
     }
 
     /// `is_last` says that no later event of the page is for the same reader.
@@ -227,17 +176,15 @@ impl Page {
         schema: Cow<'static, str>,
         table: Cow<'static, str>,
     ) -> Meta {
-        let failures = self
-            .attempts
-            .get(event.entry)
-            .map_or(0, |failures| failures.unsigned_abs());
+        let failures = self.note(event, Note::Attempts);
+        let failures: u32 = failures.and_then(|text| text.parse().ok()).unwrap_or(0);
         Meta {
             id: event_id(self.window.epoch.installation, event.at, event.seq),
             time: event.at.into(),
             schema,
             table,
             transaction: event.xid,
-            origin: self.origins.get(event.entry).cloned().flatten(),
+            origin: self.note(event, Note::Origin).map(Cow::into_owned),
             attempt: failures + 1,
             position: self.position(event, is_last),
             seq: event.seq,
@@ -245,11 +192,7 @@ impl Page {
     }
 
     fn position(&self, event: &RawEvent, is_last: bool) -> Position {
-        if let Some(Some(Ok(stored))) = self
-            .positions
-            .get(event.entry)
-            .map(|text| text.as_deref().map(str::parse))
-        {
+        if let Some(Ok(stored)) = self.note(event, Note::Position).map(|text| text.parse()) {
             return stored;
         }
         let (window, after) = match &self.end {
@@ -268,6 +211,60 @@ impl Page {
 }
 
 impl RawEvent {
+    /// An entry's first event, without its records, and how many it has. See `pgevents.head`.
+    fn from_head(heads: &mut &[u8], note: Range<usize>) -> Result<(Self, i32), TryGetError> {
+        let (seq, xid, at) = (
+            heads.try_get_i64()?,
+            heads.try_get_u64()?,
+            heads.try_get_i64()?,
+        );
+        let (stream, shape, count) = (
+            heads.try_get_i32()?,
+            heads.try_get_i32()?,
+            heads.try_get_i32()?,
+        );
+        let first = Self {
+            seq,
+            stream,
+            shape,
+            op: Op::from_code(heads.try_get_u8()?),
+            at: Timestamp(at),
+            xid,
+            note,
+            old: 0..0,
+            new: 0..0,
+        };
+        Ok((first, count))
+    }
+
+    /// Adds the events of the entry that this one begins, whose records are at `offset`.
+    fn unpack(
+        &self,
+        count: i32,
+        data: &[u8],
+        offset: &mut usize,
+        events: &mut Vec<Self>,
+    ) -> sqlx::Result<()> {
+        let has_old = matches!(self.op, Op::Update | Op::Delete);
+        let has_new = matches!(
+            self.op,
+            Op::Insert | Op::Update | Op::Current | Op::Message | Op::Gap
+        );
+        let mut next = |present| match present {
+            true => next_record(data, offset),
+            false => Ok(0..0),
+        };
+        for seq in (self.seq..).take(count.try_into().unwrap_or(0)) {
+            events.push(Self {
+                seq,
+                old: next(has_old)?,
+                new: next(has_new)?,
+                ..self.clone()
+            });
+        }
+        Ok(())
+    }
+
     pub fn bytes(&self) -> usize {
         self.old.len() + self.new.len()
     }

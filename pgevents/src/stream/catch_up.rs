@@ -86,7 +86,7 @@ async fn read(shared: &Shared, stream: i32, cursor: &Cursor) -> Result<Option<(S
     let mut tries = shared.tries();
     let row = loop {
         let query = sqlx::query(
-            "SELECT epoch, upto, at, last, complete, lost, (page).* FROM pgevents.read(ARRAY[$1], $2, $3::pg_snapshot, $4, $5, $6, $7)",
+            "SELECT epoch, upto, at, last, complete, lost, (page).* FROM pgevents.read(ARRAY[$1], $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
         )
         .bind(stream)
         .bind(&*cursor.epoch.text)

@@ -84,9 +84,10 @@ impl Reader {
         let max_events = [1, 2, 7, 63, 64, 65, 500][rng.usize(..7)];
         let (epoch, upto, last, complete, events): (String, String, Option<i64>, bool, Vec<i64>) = sqlx::query_as(
             "SELECT epoch, upto, last, complete, ARRAY(
-                 SELECT e FROM unnest((page).seqs, (page).counts) u (seq, n), generate_series(seq, seq + n - 1) e
-                 WHERE e > $5 AND e <= last)
-             FROM pgevents.read($1, $2, $3::pg_snapshot, $4, $5, $6, $7)",
+                 SELECT e FROM pgevents.outbox o, generate_series(seq, seq + n - 1) e
+                 WHERE position(pgevents.head(seq, xid, o.at, stream, shape, n, op) IN (page).heads) > 0
+                   AND e > $5 AND e <= last)
+             FROM pgevents.read($1, $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
         )
         .bind(&self.streams)
         .bind(&self.epoch)
