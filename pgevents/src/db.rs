@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use futures::TryStreamExt;
 use sqlx::error::BoxDynError;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::types::Oid;
@@ -92,15 +93,25 @@ impl Link {
     }
 
     pub async fn all(&mut self, query: Query<'_>) -> Result<Vec<PgRow>> {
+        self.map(query, std::convert::identity).await
+    }
+
+    /// Converts each row as it arrives, while the server works on the next ones.
+    pub async fn map<T>(
+        &mut self,
+        query: Query<'_>,
+        convert: impl Fn(PgRow) -> T,
+    ) -> Result<Vec<T>> {
         let (limit, proxied) = (self.limit, self.proxied);
         let conn = self.connection().await?;
         let rows = within(limit, async {
             if !proxied {
-                return query.fetch_all(conn).await;
+                return query.fetch(conn).map_ok(convert).try_collect().await;
             }
             // Outside a transaction, a pooler may parse on one server and execute on another.
             let mut tx = conn.begin_with(BEGIN).await?;
-            let rows = query.persistent(false).fetch_all(&mut *tx).await?;
+            let rows = query.persistent(false).fetch(&mut *tx);
+            let rows = rows.map_ok(convert).try_collect().await?;
             tx.commit().await.map(|()| rows)
         })
         .await;

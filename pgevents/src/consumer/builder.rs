@@ -213,6 +213,7 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
             batch_size,
             lease: self.lease,
             timeout: self.timeout,
+            gap: Default::default(),
         };
         Ok(Consumer {
             checkout: Checkout::new(instance, sources),

@@ -109,6 +109,9 @@ impl<I: Send + 'static> Checkout<I> {
         };
         let mut tries = self.instance.shared.tries();
         loop {
+            if let Some(gap) = self.instance.gap.lock().take() {
+                return Err(gap);
+            }
             match &mut *claim.slot {
                 Slot::Ready(_) => return Ok(claim),
                 Slot::Empty => {
@@ -130,7 +133,7 @@ impl<I: Send + 'static> Checkout<I> {
                         Ok(Outcome::Idle(wait)) => {
                             self.idle = Some(wait.map(|wait| tokio::time::Instant::now() + wait))
                         }
-                        Err(Error::LeaseLost) => {}
+                        Err(Error::LeaseLost | Error::Gap { .. }) => {}
                         Err(error) => tries.absorb(error).await?,
                     }
                 }
@@ -251,6 +254,7 @@ async fn sift<I>(
                 telemetry::error_item(Reader::Consumer(&lease.instance.name), &error);
                 telemetry::failed(&lease.instance.name, rejection.dead);
                 if matches!(error, Error::Gap { .. }) {
+                    *lease.instance.gap.lock() = Some(error.clone());
                     return Err(error);
                 }
             }

@@ -9,12 +9,14 @@ mod transaction;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 pub use builder::{ConsumerBuilder, Start};
 use checkout::{Batch, Checkout};
 pub use transaction::ConsumerTransaction;
 
 use crate::listener::{Shared, Waiter};
-use crate::{Listener, Result};
+use crate::{Error, Listener, Result};
 
 /// A named cursor in the database, which gets every event however long it is away.
 ///
@@ -50,6 +52,8 @@ struct Instance {
     batch_size: i32,
     lease: Duration,
     timeout: Duration,
+    /// A gap that no caller has been told of. The call that met it may have been cancelled.
+    gap: Mutex<Option<Error>>,
 }
 
 impl<I: Send + 'static> Consumer<I> {
@@ -61,7 +65,7 @@ impl<I: Send + 'static> Consumer<I> {
     ///
     /// # Errors
     ///
-    /// It waits out lost connections. It returns [`Error::Gap`](crate::Error::Gap) once where
+    /// It waits out lost connections. It returns [`Error::Gap`] once where
     /// changes are missing, and can be called again; the gap is also kept as a dead letter.
     ///
     /// # Cancel safety

@@ -75,17 +75,18 @@ impl Cast {
 
     /// A row or a refusal for each record. One bad value fails a whole query, so a run that
     /// fails is halved until the value stands alone.
-    pub async fn rows(
+    pub async fn rows<T>(
         &self,
         link: &mut Link,
         records: &[&[u8]],
-    ) -> Result<Vec<Result<PgRow, String>>> {
+        decode: impl Fn(PgRow) -> Result<T, String>,
+    ) -> Result<Vec<Result<T, String>>> {
         let mut rows = Vec::with_capacity(records.len());
         let mut runs = vec![records];
         let mut prepared_anew = false;
         while let Some(run) = runs.pop().filter(|run| !run.is_empty()) {
-            match self.query(link, run).await {
-                Ok(cast) => rows.extend(cast.into_iter().map(Ok)),
+            match link.map(self.query(run)?, &decode).await {
+                Ok(cast) => rows.extend(cast),
                 // A type or schema that is gone is the fault of the query, not of a value.
                 Err(error)
                     if error.is_transient()
@@ -109,13 +110,11 @@ impl Cast {
         Ok(rows)
     }
 
-    pub async fn query(&self, link: &mut Link, records: &[&[u8]]) -> Result<Vec<PgRow>> {
-        let query = self
-            .parsed
+    pub fn query(&self, records: &[&[u8]]) -> sqlx::Result<Query<'static>> {
+        self.parsed
             .bind(records)
-            .or_else(|| self.as_text.bind(records));
-        link.all(query.ok_or_else(|| sqlx::Error::Encode("a page is too large".into()))?)
-            .await
+            .or_else(|| self.as_text.bind(records))
+            .ok_or_else(|| sqlx::Error::Encode("a page is too large".into()))
     }
 }
 

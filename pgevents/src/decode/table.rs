@@ -106,7 +106,7 @@ async fn check_types<T: PgEvent>(link: &mut Link, targets: &[Target]) -> Result<
         columns: Arc::default(),
         column_ids: targets.iter().map(|target| target.column_id).collect(),
     };
-    let rows = Cast::new(targets, shape).query(link, &[b"()"]).await?;
+    let rows = link.all(Cast::new(targets, shape).query(&[b"()"])?).await?;
     for (target, found) in targets.iter().zip(rows.iter().flat_map(Row::columns)) {
         if let Some(field) = T::COLUMNS
             .iter()
@@ -154,7 +154,8 @@ impl<T: PgEvent> Table<T> {
                 .flat_map(|(_, event)| [page.old(event), page.new_record(event)])
                 .flatten()
                 .collect();
-            shapes.push((shape, cast.rows(link, &records).await?.into_iter(), cast));
+            let rows = cast.rows(link, &records, |row| guarded(|| T::from_row(&row)));
+            shapes.push((shape, rows.await?.into_iter(), cast));
         }
 
         Ok(self.info.items(page, events, |event, meta| {
@@ -163,10 +164,8 @@ impl<T: PgEvent> Table<T> {
                 return Err(("its shape is unknown".to_owned(), Arc::default()));
             };
             let mut next = |_| {
-                let row = rows
-                    .next()
-                    .unwrap_or_else(|| Err("the server returned too few rows".to_owned()))?;
-                guarded(|| T::from_row(&row))
+                rows.next()
+                    .unwrap_or_else(|| Err("the server returned too few rows".to_owned()))
             };
             match (
                 page.old(event).map(&mut next).transpose(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
 use pgevents::{Error, PgEvent, PgMessage, Start, admin};
 use pgevents_tests::{Fixture, Item, eventually, soon};
 use serde_json::{Value, json};
@@ -128,16 +129,19 @@ async fn what_cannot_be_decoded_is_a_dead_letter_with_its_values() -> Result<()>
     Ok(())
 }
 
+async fn row_then_gap(f: &Fixture) -> Result<()> {
+    insert(f, 1, 1).await?;
+    f.sql("ALTER TABLE items DISABLE TRIGGER USER; INSERT INTO items VALUES (2)")
+        .await?;
+    let gaps = "SELECT count(*) FROM pgevents.outbox WHERE op = 'G'";
+    eventually(async || Ok(f.scalar::<i64>(gaps).await? == 1)).await
+}
+
 #[tokio::test]
 async fn a_gap_is_one_error_in_its_place_and_a_dead_letter() -> Result<()> {
     let f = Fixture::items().await?;
     let mut consumer = consumer(&f.listener).await?;
-    insert(&f, 1, 1).await?;
-    f.sql("ALTER TABLE items DISABLE TRIGGER USER; INSERT INTO items VALUES (2)")
-        .await?;
-    let gaps = "SELECT count(*) FROM pgevents.outbox WHERE op = 'G'";
-    eventually(async || Ok(f.scalar::<i64>(gaps).await? == 1)).await?;
-
+    row_then_gap(&f).await?;
     assert_eq!(ids(&drain(&mut consumer, 1).await?), [1]);
     assert!(matches!(
         soon(consumer.receive()).await?,
@@ -149,5 +153,27 @@ async fn a_gap_is_one_error_in_its_place_and_a_dead_letter() -> Result<()> {
         "gap"
     );
     assert_eq!((letters.len(), stats(&f, "c").await?.pending), (1, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_gap_met_by_a_cancelled_receive_goes_to_the_next_call() -> Result<()> {
+    let f = Fixture::items().await?;
+    let other = || Item::consumer(&f.listener, "other");
+    let (mut consumer, mut leaver, mut heir) =
+        (consumer(&f.listener).await?, other().await?, other().await?);
+    row_then_gap(&f).await?;
+    drain(&mut consumer, 1).await?;
+    assert!(consumer.receive().now_or_never().is_none());
+    eventually(async || Ok(stats(&f, "c").await?.dead_letters == 1)).await?;
+
+    // Once a later cancelled call's batch has passed on, the first call's result is gone too.
+    assert!(leaver.receive().now_or_never().is_none());
+    eventually(async || Ok(stats(&f, "other").await?.last_seen.is_some())).await?;
+    drain(&mut heir, 1).await?;
+    assert!(matches!(
+        soon(consumer.receive()).await?,
+        Err(Error::Gap { .. })
+    ));
     Ok(())
 }
