@@ -202,11 +202,14 @@ BEGIN
         PRIMARY KEY (consumer, id)
     );
 
-    -- Entries as parallel arrays, which cost the server and the client less than rows.
-    CREATE TYPE pgevents.page AS (
-        seqs bigint[], xids xid8[], times timestamptz[], streams integer[], shapes integer[],
-        counts integer[], ops "char"[], kinds text[], origins text[], data bytea,
-        attempts integer[], positions text[]
+    -- Entries as three strings, which cost the server and the client less than rows or arrays.
+    -- Each entry has a `head`, a note, which is the record (kind, origin, attempts, position) or
+    -- the start of it, and its data.
+    CREATE TYPE pgevents.page AS (heads bytea, notes bytea, data bytea);
+
+    -- What a live reader gets: see `next_page`.
+    CREATE TYPE pgevents.reading AS (
+        epoch text, upto text, at timestamptz, last bigint, complete boolean, lost integer[], page pgevents.page
     );
 
     -- To take records apart in SQL: `watch` adds one for each number of columns.
@@ -1356,6 +1359,16 @@ LANGUAGE sql STABLE AS $$
                  ORDER BY o.xid OFFSET 0) o
 $$;
 
+-- The first of a window's entries in one stream that hold events numbered past `after`.
+CREATE OR REPLACE FUNCTION pgevents.entries_after(
+    stream integer, done pg_snapshot, upto pg_snapshot, after bigint, through bigint, most integer)
+RETURNS TABLE (tid tid, seq bigint, n integer, bytes integer) LANGUAGE sql STABLE AS $$
+    SELECT o.ctid, o.seq, o.n, octet_length(o.data) FROM pgevents.outbox o
+    WHERE o.stream = entries_after.stream AND o.seq BETWEEN after - after % 1024 AND through AND o.seq + o.n - 1 > after
+      AND pg_visible_in_snapshot(o.xid, upto) AND NOT pg_visible_in_snapshot(o.xid, done)
+    ORDER BY o.seq LIMIT most
+$$;
+
 -- The entries that hold a cursor's next events, through the one numbered `last`. Only a
 -- window's first page looks at all of it; the others go on by number, so paging is linear.
 CREATE OR REPLACE FUNCTION pgevents.locate(
@@ -1365,34 +1378,36 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     events bigint;
     total bigint;
-    low bigint;
     span bigint;
     most integer;
 BEGIN
     IF after = 0 THEN
         SELECT array_agg(tid), max(seq + n - 1), sum(n), sum(bytes) INTO tids, last, events, total
-        FROM (SELECT tid, seq, n, bytes FROM pgevents.entries(streams, done, upto) ORDER BY seq LIMIT max_events) e;
-    ELSE
-        -- With several streams, widen the range until it fills a page, so that none is read far ahead.
-        low := after - after % 1024;
+        FROM (SELECT tid, seq, n, bytes FROM pgevents.entries(streams, done, upto) LIMIT max_events + 1) e;
+        IF cardinality(tids) > max_events THEN
+            after := (SELECT min(seq) - 1 FROM pgevents.entries(streams, done, upto));
+        END IF;
+    END IF;
+    IF after > 0 THEN
         span := CASE WHEN cardinality(streams) = 1 THEN 1::bigint << 61 ELSE 1024::bigint * (max_events + 1) END;
         -- Where the last entry was packed, fewer entries will probably do.
         most := (SELECT least(max_events, max_events / coalesce(max(n), 1) + 2) FROM unnest(streams) s,
-                     LATERAL (SELECT n FROM pgevents.outbox WHERE stream = s AND seq >= low ORDER BY seq LIMIT 1) o);
+                     LATERAL (SELECT n FROM pgevents.outbox WHERE stream = s AND seq >= after - after % 1024 ORDER BY seq LIMIT 1) o);
         LOOP
-            SELECT array_agg(ctid), max(seq + n - 1), sum(least(n, seq + n - 1 - after)), sum(bytes)
+            -- One stream needs no sort. With several, the range widens until it fills a page, so
+            -- that none is read far ahead.
+            SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - after)), sum(bytes)
             INTO tids, last, events, total
-            FROM (SELECT o.* FROM unnest(streams) s, LATERAL (
-                      SELECT o.ctid, o.seq, o.n, octet_length(o.data) AS bytes FROM pgevents.outbox o
-                      WHERE o.stream = s AND o.seq BETWEEN low AND low + span AND o.seq + o.n - 1 > after
-                        AND pg_visible_in_snapshot(o.xid, upto) AND NOT pg_visible_in_snapshot(o.xid, done)
-                      ORDER BY o.seq LIMIT most) o
-                  ORDER BY o.seq LIMIT most) e;
+            FROM (SELECT * FROM pgevents.entries_after(streams[1], done, upto, after, after + span, most)
+                  WHERE cardinality(streams) = 1
+                  UNION ALL
+                  (SELECT o.* FROM unnest(streams) s, pgevents.entries_after(s, done, upto, after, after + span, most) o
+                   WHERE cardinality(streams) > 1 ORDER BY o.seq LIMIT most)) e;
             EXIT WHEN events >= max_events;
             IF cardinality(tids) = most THEN
                 most := least(most * 4, max_events);
             ELSE
-                EXIT WHEN low + span >= (SELECT last_value FROM pgevents.seq);
+                EXIT WHEN after + span >= (SELECT last_value FROM pgevents.seq);
                 span := span * 4;
             END IF;
         END LOOP;
@@ -1414,13 +1429,19 @@ CREATE OR REPLACE FUNCTION pgevents.bytes(data text) RETURNS bytea LANGUAGE sql 
     SELECT convert_to(data, CASE WHEN getdatabaseencoding() = 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END::name)
 $$;
 
+CREATE OR REPLACE FUNCTION pgevents.head(
+    seq bigint, xid xid8, at timestamptz, stream integer, shape integer, n integer, op "char") RETURNS bytea
+LANGUAGE sql IMMUTABLE
+RETURN int8send(seq) || xid8send(xid) || timestamptz_send(at) || int4send(stream) || int4send(shape) || int4send(n) || charsend(op);
+
 -- The entries come in storage order; the client sorts them.
 CREATE OR REPLACE FUNCTION pgevents.load(tids tid[]) RETURNS pgevents.page LANGUAGE plpgsql STABLE AS $$
 DECLARE
     page pgevents.page;
 BEGIN
-    SELECT array_agg(seq), array_agg(xid), array_agg(at), array_agg(stream), array_agg(shape), array_agg(n), array_agg(op),
-           array_agg(kind), array_agg(origin), pgevents.bytes(string_agg(data, '')), NULL::integer[], NULL::text[]
+    SELECT string_agg(pgevents.head(seq, xid, at, stream, shape, n, op), ''),
+           pgevents.bytes(string_agg(CASE WHEN kind IS NULL AND origin IS NULL THEN '()' ELSE ROW(kind, origin)::text END, '')),
+           pgevents.bytes(string_agg(data, ''))
     INTO page FROM pgevents.outbox WHERE ctid = ANY (tids);
     RETURN page;
 END $$;
@@ -1443,47 +1464,50 @@ $$;
 
 -- A live reader's next page. Without `upto` it opens a window, and without `done` it starts
 -- now. The streams in `lost` cannot go on from this cursor, and `resume` says why.
-CREATE OR REPLACE FUNCTION pgevents.read(
-    streams integer[], INOUT epoch text, done pg_snapshot, INOUT upto text, after bigint,
-    max_events integer, max_bytes integer,
-    OUT at timestamptz, OUT last bigint, OUT complete boolean, OUT lost integer[], OUT page pgevents.page)
-LANGUAGE plpgsql SECURITY DEFINER AS $$
+CREATE OR REPLACE FUNCTION pgevents.next_page(
+    streams integer[], epoch text, done pg_snapshot, upto pg_snapshot, after bigint, max_events integer, max_bytes integer)
+RETURNS pgevents.reading LANGUAGE plpgsql AS $$
 DECLARE
     current text;
-    tids tid[];
+    located record;
+    page pgevents.page;
+    lost integer[];
+    at timestamptz;
 BEGIN
     -- A standby cannot even plan a query of an unlogged table; `epoch` says what is wrong.
     IF NOT pg_is_in_recovery() THEN
-        current := (SELECT b.epoch FROM pgevents.boot b);
+        SELECT b.epoch INTO current FROM pgevents.boot b;
     END IF;
-    IF current IS NULL OR done IS NULL OR epoch IS DISTINCT FROM current THEN
-        lost := CASE WHEN done IS NULL THEN '{}' ELSE streams END;
-        epoch := pgevents.epoch();
-        done := NULL;
-        upto := NULL;
+    IF done IS NULL OR (epoch = current) IS NOT TRUE THEN
+        current := pgevents.epoch();
+        RETURN (current, pgevents.current_snapshot(), clock_timestamp(), NULL, true,
+                CASE WHEN done IS NULL THEN '{}' ELSE streams END, NULL)::pgevents.reading;
     END IF;
-    upto := coalesce(upto, pgevents.current_snapshot()::text);
+    upto := coalesce(upto, pgevents.current_snapshot());
     at := clock_timestamp();
-    complete := true;
-    IF done IS NULL THEN
-        RETURN;
-    END IF;
 
-    SELECT * INTO tids, last, complete
-    FROM pgevents.locate(streams, done, upto::pg_snapshot, after, max_events, max_bytes);
-    IF tids IS NOT NULL THEN
-        page := pgevents.load(tids);
+    located := pgevents.locate(streams, done, upto, after, max_events, max_bytes);
+    IF located.tids IS NOT NULL THEN
+        page := pgevents.load(located.tids);
     END IF;
     -- After the page, so that it sees any cleanup that the page did.
-    lost := ARRAY(SELECT stream FROM pgevents.swept(streams, done, upto::pg_snapshot, after));
+    lost := ARRAY(SELECT stream FROM pgevents.swept(streams, done, upto, after));
     -- Grants can change under a running reader. The owner could read the outbox in any case.
-    IF tids IS NOT NULL AND NOT pg_has_role(pgevents.caller(), current_user, 'USAGE') THEN
+    IF located.tids IS NOT NULL AND NOT pg_has_role(pgevents.caller(), current_user, 'USAGE') THEN
         lost := lost || ARRAY(SELECT s FROM unnest(streams) s WHERE NOT pgevents.allowed(s, 'read')
                               UNION ALL SELECT * FROM pgevents.restricted(streams));
         IF lost <> '{}' THEN
-            page := pgevents.load(ARRAY(SELECT ctid FROM pgevents.outbox WHERE ctid = ANY (tids) AND stream <> ALL (lost)));
+            page := pgevents.load(ARRAY(SELECT ctid FROM pgevents.outbox WHERE ctid = ANY (located.tids) AND stream <> ALL (lost)));
         END IF;
     END IF;
+    RETURN (epoch, upto, at, located.last, located.complete, lost, page)::pgevents.reading;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgevents.read(
+    streams integer[], epoch text, done pg_snapshot, upto pg_snapshot, after bigint, max_events integer, max_bytes integer)
+RETURNS pgevents.reading LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN
+    RETURN pgevents.next_page(streams, epoch, done, upto, after, max_events, max_bytes);
 END $$;
 
 -- The cursor from which a position goes on, and why events are missing if some are. A position
@@ -1558,15 +1582,13 @@ END $$;
 -- null where writers cannot ring. A heartbeat passes `consumers`, and is told which have work.
 -- `next_timer` is in seconds.
 CREATE OR REPLACE FUNCTION pgevents.poll(
-    streams integer[], INOUT epoch text, done pg_snapshot, INOUT upto text, after bigint,
-    max_events integer, max_bytes integer,
+    streams integer[], epoch text, done pg_snapshot, upto pg_snapshot, after bigint, max_events integer, max_bytes integer,
     consumed integer[], bell integer[], INOUT held bigint[], timers boolean, consumers integer[], ringing boolean,
-    OUT at timestamptz, OUT last bigint, OUT complete boolean, OUT lost integer[], OUT page pgevents.page,
+    OUT reading pgevents.reading,
     OUT active integer[], OUT armed boolean, OUT contended boolean, OUT ready integer[],
     OUT next_timer double precision, OUT schedules_due boolean)
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 DECLARE
-    opening boolean := upto IS NULL;
     next_schedule timestamptz;
 BEGIN
     IF bell IS NOT NULL THEN
@@ -1585,14 +1607,10 @@ BEGIN
             CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
     END IF;
 
-    DECLARE
-        r record := pgevents.read(streams, epoch, done, upto, after, max_events, max_bytes);
-    BEGIN
-        epoch := r.epoch; upto := r.upto; at := r.at; last := r.last; complete := r.complete; lost := r.lost; page := r.page;
-    END;
-    IF opening AND consumed <> '{}' THEN
+    reading := pgevents.next_page(streams, epoch, done, upto, after, max_events, max_bytes);
+    IF upto IS NULL AND consumed <> '{}' THEN
         active := ARRAY(SELECT s FROM unnest(consumed) s,
-            LATERAL (SELECT FROM pgevents.entries(ARRAY[s], done, upto::pg_snapshot) LIMIT 10) e
+            LATERAL (SELECT FROM pgevents.entries(ARRAY[s], done, reading.upto::pg_snapshot) LIMIT 10) e
             WHERE pgevents.allowed(s, 'read'));
     END IF;
 END $$;
@@ -2245,8 +2263,8 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
     page pgevents.page;
 BEGIN
-    SELECT array_agg(seq), array_agg(xid), array_agg(at), array_agg(stream), array_agg(shape), array_agg(1), array_agg(op),
-           array_agg(kind), array_agg(origin), pgevents.bytes(string_agg(data, '')), array_agg(attempts), array_agg(position)
+    SELECT string_agg(pgevents.head(seq, xid, at, stream, shape, 1, op), ''),
+           pgevents.bytes(string_agg(ROW(kind, origin, attempts, position)::text, '')), pgevents.bytes(string_agg(data, ''))
     INTO page
     FROM (SELECT * FROM pgevents.queue q WHERE q.consumer = load_queued.consumer AND q.ord = ANY (ords) ORDER BY q.ord) q;
     RETURN page;

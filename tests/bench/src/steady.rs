@@ -19,8 +19,11 @@ use crate::statements;
 use crate::systems::System;
 use crate::writers::{Pace, Writers};
 
-const STORED_MEGABYTES: &str = "SELECT sum(pg_total_relation_size(oid))::float8 / 1e6 FROM pg_class
-                                WHERE relnamespace = 'pgevents'::regnamespace AND relkind = 'r'";
+/// The megabytes of the schema's files, and of those that vacuum has not marked as free.
+const SPACE: &str = "SELECT sum(size)::float8 / 1e6, sum(size - free)::float8 / 1e6
+                     FROM pg_class c, pg_relation_size(oid) size,
+                         LATERAL (SELECT coalesce(sum(avail), 0) AS free FROM pg_freespace(c.oid)) f
+                     WHERE relnamespace = 'pgevents'::regnamespace AND relkind IN ('r', 'i')";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -85,6 +88,7 @@ async fn run(login: &Login, args: &Args, count: u32, length: Duration) -> Result
         cleanup: Some((length, length / 6)),
         ..Options::default()
     };
+    login.execute("CREATE EXTENSION pg_freespacemap").await?;
     let mut rig = Rig::new(login, args.system, options).await?;
     let mut writers = Writers::connect(login, 16).await?;
     let mut snapshot = None;
@@ -118,18 +122,15 @@ async fn window(
     statements::take(&mut rig.connection).await?;
     sleep(length / 10).await;
     let idle = statements::take(&mut rig.connection).await?;
+    let (files, in_use) = sqlx::query_as(SPACE).fetch_one(&mut rig.connection).await?;
     Ok(vec![
         ("burst events/s", burst.delivered_per_second),
         ("p50 ms", paced.delivery.p50_millis),
         ("p99 ms", paced.delivery.p99_millis),
         ("idle poll ms", idle.poll_millis),
         ("idle poll blocks", idle.poll_blocks),
-        (
-            "stored MB",
-            sqlx::query_scalar(STORED_MEGABYTES)
-                .fetch_one(&mut rig.connection)
-                .await?,
-        ),
+        ("files MB", files),
+        ("in use MB", in_use),
         ("reader peak MB", paced.delivery.peak_megabytes),
     ])
 }
