@@ -12,8 +12,8 @@ use pgevents_testdb::{Database, Server, ServerBuilder};
 pub enum Tuning {
     /// PostgreSQL's defaults, with more memory and rarer checkpoints. Commits reach the disk.
     Standard,
-    /// Every WAL flush takes one millisecond.
-    SlowFsync,
+    /// Every WAL flush takes this long.
+    SlowFsync { micros: u16 },
     /// `pg_stat_statements` is loaded.
     Observed,
     /// The same, with nothing in the background that writes WAL.
@@ -38,7 +38,7 @@ impl Cluster {
             .setting("shared_preload_libraries", "pg_stat_statements");
         let server = match tuning {
             Tuning::Standard => standard.start()?,
-            Tuning::SlowFsync => start_with_slow_fsync(standard).await?,
+            Tuning::SlowFsync { micros } => start_with_slow_fsync(standard, micros).await?,
             Tuning::Observed => observed.start()?,
             Tuning::Quiet => observed
                 .setting("autovacuum", "off")
@@ -72,7 +72,7 @@ impl Cluster {
     }
 }
 
-async fn start_with_slow_fsync(builder: ServerBuilder) -> Result<Server> {
+async fn start_with_slow_fsync(builder: ServerBuilder, micros: u16) -> Result<Server> {
     let folder = tempfile::tempdir()?;
     let (source, library) = (
         folder.path().join("slow_fsync.c"),
@@ -80,7 +80,13 @@ async fn start_with_slow_fsync(builder: ServerBuilder) -> Result<Server> {
     );
     fs::write(&source, include_str!("slow_fsync.c"))?;
     let compiled = Command::new("cc")
-        .args(["-shared", "-fPIC", "-O2", "-o"])
+        .args([
+            "-shared",
+            "-fPIC",
+            "-O2",
+            &format!("-DMICROS={micros}"),
+            "-o",
+        ])
         .args([&library, &source])
         .status()
         .context("emulating a slow disk needs a C compiler; run: sudo apt-get install -y gcc")?;

@@ -1,9 +1,9 @@
-/* Preloaded into PostgreSQL: every WAL flush takes one millisecond instead of the disk's time. */
+/* Preloaded into PostgreSQL: every WAL flush takes MICROS microseconds instead of the disk's time. */
 #include <errno.h>
 #include <time.h>
 
 int fdatasync(int fd) {
-    struct timespec left = {0, 1000000};
+    struct timespec left = {0, MICROS * 1000};
     (void)fd;
     while (nanosleep(&left, &left) == -1 && errno == EINTR) {
     }

@@ -47,7 +47,7 @@ pub async fn sample(
         sizes,
     };
     match workload {
-        Workload::Writes => sampler.writes(16).await,
+        Workload::Writes | Workload::MildFsync => sampler.writes(16).await,
         Workload::SlowFsync => sampler.writes(32).await,
         Workload::Bulk => sampler.bulk().await,
         Workload::Latency => sampler.latency(4, Some(LIGHT_LOAD)).await,

@@ -12,6 +12,8 @@ use crate::systems::System::{self, *};
 pub enum Workload {
     /// Single-row inserts from 16 writers
     Writes,
+    /// The same with a 0.25 ms fsync
+    MildFsync,
     /// The same from 32 writers, with a 1 ms fsync
     SlowFsync,
     /// One statement each that inserts, updates and deletes many rows
@@ -36,7 +38,7 @@ pub enum Workload {
 impl Workload {
     pub fn usual_systems(self) -> &'static [System] {
         match self {
-            Self::Writes | Self::SlowFsync | Self::Bulk => {
+            Self::Writes | Self::MildFsync | Self::SlowFsync | Self::Bulk => {
                 &[NoTrigger, Notify, UuidOutbox, Pgq, Pgevents, Packed]
             }
             Self::Latency => &[Notify, UuidOutbox, Pgq, Pgevents, Packed],
@@ -50,7 +52,7 @@ impl Workload {
 
     pub fn suits(self, system: System) -> bool {
         match self {
-            Self::Writes | Self::SlowFsync | Self::Bulk => true,
+            Self::Writes | Self::MildFsync | Self::SlowFsync | Self::Bulk => true,
             Self::Drain10x => system.is_ours() || system == Pgq,
             Self::Streams => matches!(system, Pgevents | Packed),
             _ => system != NoTrigger,
@@ -59,7 +61,8 @@ impl Workload {
 
     pub fn tuning(self) -> Tuning {
         match self {
-            Self::SlowFsync => Tuning::SlowFsync,
+            Self::MildFsync => Tuning::SlowFsync { micros: 250 },
+            Self::SlowFsync => Tuning::SlowFsync { micros: 1000 },
             Self::Streams | Self::Idle => Tuning::Quiet,
             _ => Tuning::Standard,
         }
@@ -68,8 +71,7 @@ impl Workload {
     pub fn rounds(self, mode: Mode) -> u16 {
         match (mode, self) {
             (Mode::Tiny | Mode::Quick, _) | (_, Self::Drain10x | Self::Streams | Self::Idle) => 1,
-            (_, Self::Writes | Self::SlowFsync) => 5,
-            (_, Self::Drain) => 2,
+            (_, Self::Writes | Self::MildFsync | Self::SlowFsync) => 5,
             _ => 3,
         }
     }
