@@ -164,7 +164,9 @@ BEGIN
         leases    pgevents.lease[] NOT NULL DEFAULT '{}',
         last_seen timestamptz,
         PRIMARY KEY (consumer, version)
-    );
+    ) WITH (toast_tuple_target = 8160);
+    -- A lease is saved again after each failure in its batch, and compressing it would cost the most.
+    ALTER TABLE pgevents.cursors ALTER leases SET STORAGE EXTERNAL;
 
     -- One event, copied out of the outbox.
     CREATE TYPE pgevents.event AS (
@@ -2503,8 +2505,10 @@ BEGIN
         ELSIF through IS NOT NULL THEN
             count := array_position(l.ords, pgevents.leased_ord(c.id, l, through));
         END IF;
-        k := pgevents.dequeue(k, l.ords[:count]);
-        l.ords := l.ords[count + 1:];
+        IF count > 0 THEN
+            k := pgevents.dequeue(k, l.ords[:count]);
+            l.ords := l.ords[count + 1:];
+        END IF;
     ELSIF through IS NULL OR through >= l.last THEN
         k := pgevents.advanced(k, l.last, l.complete);
         l.ords := '{}';

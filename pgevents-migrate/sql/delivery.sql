@@ -231,8 +231,10 @@ BEGIN
         ELSIF through IS NOT NULL THEN
             count := array_position(l.ords, pgevents.leased_ord(c.id, l, through));
         END IF;
-        k := pgevents.dequeue(k, l.ords[:count]);
-        l.ords := l.ords[count + 1:];
+        IF count > 0 THEN
+            k := pgevents.dequeue(k, l.ords[:count]);
+            l.ords := l.ords[count + 1:];
+        END IF;
     ELSIF through IS NULL OR through >= l.last THEN
         k := pgevents.advanced(k, l.last, l.complete);
         l.ords := '{}';

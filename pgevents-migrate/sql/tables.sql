@@ -162,7 +162,9 @@ BEGIN
         leases    pgevents.lease[] NOT NULL DEFAULT '{}',
         last_seen timestamptz,
         PRIMARY KEY (consumer, version)
-    );
+    ) WITH (toast_tuple_target = 8160);
+    -- A lease is saved again after each failure in its batch, and compressing it would cost the most.
+    ALTER TABLE pgevents.cursors ALTER leases SET STORAGE EXTERNAL;
 
     -- One event, copied out of the outbox.
     CREATE TYPE pgevents.event AS (
