@@ -129,3 +129,25 @@ async fn the_largest_message_arrives_and_a_larger_one_leaves_the_transaction_usa
     assert!(drain(&mut consumer, 1).await?[0].text == note.text);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_kind_and_an_origin_keep_their_punctuation() -> Result<()> {
+    #[derive(serde::Serialize, serde::Deserialize, PgMessage)]
+    #[pg_message(topic = "odd", kind = r#"a "b"), \é"#)]
+    struct Odd;
+
+    let f = Fixture::new().await?;
+    let mut live = Odd::messages(&f.listener).await?;
+    // Partitions read through the queue.
+    let mut queued = Odd::consumer(&f.listener, "c").partitions(2).await?;
+    let mut tx = f.pool.begin().await?;
+    pgevents::set_origin(&mut *tx, Odd::KIND).await?;
+    Odd.send(&mut *tx).await?;
+    tx.commit().await?;
+
+    let (live, queued) = (take(&mut live, 1).await?, drain(&mut queued, 1).await?);
+    for meta in [live[0].meta(), queued[0].meta()] {
+        assert_eq!((meta.origin.as_deref(), meta.attempt), (Some(Odd::KIND), 1));
+    }
+    Ok(())
+}
