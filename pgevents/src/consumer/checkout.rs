@@ -133,6 +133,7 @@ impl<I: Send + 'static> Checkout<I> {
                         Ok(Outcome::Idle(wait)) => {
                             self.idle = Some(wait.map(|wait| tokio::time::Instant::now() + wait))
                         }
+                        // The fetch also left its gap with the instance, for the top of the loop.
                         Err(Error::LeaseLost | Error::Gap { .. }) => {}
                         Err(error) => tries.absorb(error).await?,
                     }
