@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool, PgTransaction};
+use sqlx::{ConnectOptions, Connection, PgPool};
 use tokio::time::timeout;
 use url::Url;
 
@@ -100,36 +100,18 @@ async fn reach(options: &PgConnectOptions, limit: Duration) -> Result<()> {
     }
 }
 
-/// Begins a transaction for the schema's functions. Queries in it that are not `persistent`
-/// also pass through a pooler.
-pub async fn begin(pool: &PgPool) -> pgevents::Result<PgTransaction<'static>> {
-    Ok(pool
-        .begin_with("BEGIN ISOLATION LEVEL READ COMMITTED")
-        .await?)
-}
-
-/// Whether the database has the `pgevents` schema.
-pub async fn is_installed(pool: &PgPool) -> pgevents::Result<bool> {
-    let query = sqlx::query_scalar("SELECT to_regnamespace('pgevents') IS NOT NULL");
-    let mut tx = begin(pool).await?;
-    Ok(query.persistent(false).fetch_one(&mut *tx).await?)
-}
-
 /// Adds the fix to the server's refusal of something that only the schema's owner may do.
 pub fn owner_only(error: pgevents::Error) -> anyhow::Error {
-    match refusal(&error, INSUFFICIENT_PRIVILEGE) {
-        Some(cause) => anyhow!("{cause}; connect as the owner of the pgevents schema"),
-        None => error.into(),
+    if let pgevents::Error::Database(database) = &error
+        && let Some(server) = database.as_database_error()
+        && error.sqlstate() == Some(INSUFFICIENT_PRIVILEGE)
+    {
+        return anyhow!(
+            "{}; connect as the owner of the pgevents schema",
+            server.message()
+        );
     }
-}
-
-/// The server's message, if the error has this SQLSTATE.
-pub fn refusal<'e>(error: &'e pgevents::Error, code: &str) -> Option<&'e str> {
-    let pgevents::Error::Database(error) = error else {
-        return None;
-    };
-    let error = error.as_database_error()?;
-    (error.code()? == code).then(|| error.message())
+    error.into()
 }
 
 /// The database and its server, for a message.

@@ -58,14 +58,20 @@ pub fn warn(text: impl Display) {
 
 /// An error and its causes. Many errors already quote their cause, which is then not repeated.
 pub fn explained(error: &anyhow::Error) -> String {
-    let causes = error.chain().skip(1).map(ToString::to_string);
-    causes.fold(error.to_string(), |text, cause| {
-        if text.contains(&cause) {
-            text
-        } else {
-            format!("{text}: {cause}")
+    let mut text = String::new();
+    for cause in error.chain() {
+        let said = cause.to_string();
+        if text.is_empty() {
+            text = said;
+        } else if !text.contains(&said) {
+            text = format!("{text}: {said}");
         }
-    })
+        // The library's errors say all that their sources do, and may end with a fix to copy.
+        if cause.is::<pgevents::Error>() {
+            break;
+        }
+    }
+    text
 }
 
 /// Shows a spinner and the time taken while `work` runs, if standard error is a terminal.

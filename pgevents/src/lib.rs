@@ -32,6 +32,7 @@
 //! | Send events that are not row changes | [`PgMessage`], [`Schedule`] |
 //! | Watch and operate it all | [`admin`], [`Listener::health`] |
 
+// Each module imports only from those before it in `tests/layers.rs`.
 pub mod admin;
 mod consumer;
 mod db;
@@ -39,21 +40,26 @@ mod decode;
 mod error;
 mod event;
 mod listener;
-mod outbox;
+mod model;
+mod protocol;
 mod schedule;
 mod send;
+mod setup;
+mod shared;
 mod stream;
 mod table;
+mod task;
 mod telemetry;
 
-pub use consumer::{Consumer, ConsumerBuilder, ConsumerTransaction, Start};
+pub use consumer::{Consumer, ConsumerBuilder, ConsumerTransaction};
 pub use error::{DecodeError, Error, Result};
 pub use event::{Action, Change, Event, Message, Meta, Position, TextRow};
-pub use listener::{Health, Listener, ListenerBuilder, Overflow};
+pub use listener::{Health, Listener, ListenerBuilder};
+pub use model::{Schedule, Start};
 pub use pgevents_derive::{PgEvent, PgMessage};
 pub use pgevents_migrate::INSTALL_SQL;
-pub use schedule::Schedule;
 pub use send::{PgMessage, set_origin};
+pub use shared::Overflow;
 pub use stream::{EventStream, StreamBuilder};
 pub use table::PgEvent;
 

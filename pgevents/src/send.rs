@@ -6,10 +6,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::PgExecutor;
 
-use crate::db::{Query, seconds};
-use crate::{ConsumerBuilder, Error, Listener, Message, Result, StreamBuilder};
-
-const MAX_PAYLOAD: usize = 8 << 20;
+use crate::consumer::ConsumerBuilder;
+use crate::error::Result;
+use crate::event::Message;
+use crate::listener::Listener;
+use crate::protocol::{self, Outgoing};
+use crate::setup;
+use crate::stream::StreamBuilder;
 
 /// An event that is not a row change. Derive it, beside serde's two traits.
 ///
@@ -53,8 +56,8 @@ pub trait PgMessage: Serialize + DeserializeOwned + Send + Sync + 'static {
         executor: impl PgExecutor<'e>,
         delay: Duration,
     ) -> impl Future<Output = Result<()>> + Send {
-        let query = send_query(std::slice::from_ref(self), delay);
-        async move { execute(executor, query?).await }
+        let outgoing = outgoing(std::slice::from_ref(self), delay);
+        async move { protocol::send(executor, outgoing?).await }
     }
 
     /// Sends all the messages, in order, with one query.
@@ -62,13 +65,13 @@ pub trait PgMessage: Serialize + DeserializeOwned + Send + Sync + 'static {
         executor: impl PgExecutor<'e>,
         messages: &[Self],
     ) -> impl Future<Output = Result<()>> + Send {
-        let query = send_query(messages, Duration::ZERO);
-        async move { execute(executor, query?).await }
+        let outgoing = outgoing(messages, Duration::ZERO);
+        async move { protocol::send(executor, outgoing?).await }
     }
 
     /// A stream of every message of this kind that is committed after the `await` returns.
     fn messages(listener: &Listener) -> StreamBuilder<Message<Self>> {
-        StreamBuilder::new(listener, crate::decode::topic::<Self>())
+        listener.stream(setup::topic::<Self>())
     }
 
     /// The durable consumer called `name`, registered if it is new. See [`Consumer`](crate::Consumer).
@@ -77,50 +80,25 @@ pub trait PgMessage: Serialize + DeserializeOwned + Send + Sync + 'static {
     }
 }
 
-/// Tags the events of the transaction that `executor` is in, from here on: see [`Meta::origin`](crate::Meta::origin).
+/// Tags the events of the transaction that `executor` is in, from here on: see
+/// [`Meta::origin`](crate::Meta::origin).
+///
+/// # Errors
+///
+/// [`Error::Invalid`](crate::Error::Invalid) if `executor` is in no transaction.
 pub async fn set_origin<'e>(executor: impl PgExecutor<'e>, origin: &str) -> Result<()> {
-    execute(
-        executor,
-        sqlx::query("SELECT pgevents.set_origin($1)").bind(origin),
-    )
-    .await
+    protocol::set_origin(executor, origin).await
 }
 
-pub(crate) async fn execute<'e>(executor: impl PgExecutor<'e>, query: Query<'_>) -> Result<()> {
-    query.execute(executor).await?;
-    Ok(())
-}
-
-/// Refusing an oversize payload here spares the upload, and leaves the caller's transaction usable.
-pub(crate) fn payload(message: &impl Serialize) -> Result<String> {
-    let json = serde_json::to_string(message).map_err(|error| {
-        Error::invalid(
-            format!("the message cannot be written as JSON: {error}"),
-            "Change its Serialize implementation.",
-        )
-    })?;
-    if json.len() > MAX_PAYLOAD {
-        let cause = format!(
-            "a payload of {} bytes is over the limit of 8 MiB",
-            json.len()
-        );
-        return Err(Error::invalid(
-            cause,
-            "Store the data in a table and send its key.",
-        ));
-    }
-    Ok(json)
-}
-
-fn send_query<M: PgMessage>(messages: &[M], delay: Duration) -> Result<Query<'static>> {
-    let payloads = messages.iter().map(payload).collect::<Result<Vec<_>>>()?;
-    let keys: Vec<_> = messages.iter().map(M::key).collect();
-    Ok(
-        sqlx::query("SELECT pgevents.send_batch($1, $2, $3, $4, make_interval(secs => $5))")
-            .bind(M::TOPIC)
-            .bind(M::KIND)
-            .bind(payloads)
-            .bind(keys)
-            .bind(seconds(delay)),
-    )
+fn outgoing<M: PgMessage>(messages: &[M], delay: Duration) -> Result<Outgoing> {
+    Ok(Outgoing {
+        topic: M::TOPIC,
+        kind: M::KIND,
+        payloads: messages
+            .iter()
+            .map(protocol::payload)
+            .collect::<Result<_>>()?,
+        keys: messages.iter().map(M::key).collect(),
+        delay,
+    })
 }

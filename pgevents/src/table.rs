@@ -4,7 +4,7 @@ use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 
 use crate::decode::column::Column;
-use crate::{ConsumerBuilder, Event, Listener, Result, StreamBuilder};
+use crate::{ConsumerBuilder, Event, Listener, Result, StreamBuilder, protocol, setup};
 
 /// A row struct whose table's changes can be read. Derive it, beside `sqlx::FromRow`.
 ///
@@ -28,7 +28,7 @@ pub trait PgEvent: for<'r> FromRow<'r, PgRow> + Sized + Send + Sync + 'static {
     /// Awaiting it checks the table, its columns and their types, the role's grant and the
     /// triggers, and fails with [`Error::Setup`](crate::Error::Setup) if one is not as it must be.
     fn events(listener: &Listener) -> StreamBuilder<Event<Self>> {
-        StreamBuilder::new(listener, crate::decode::table::<Self>())
+        listener.stream(setup::table::<Self>())
     }
 
     /// The durable consumer called `name`, registered if it is new. See [`Consumer`](crate::Consumer).
@@ -37,11 +37,9 @@ pub trait PgEvent: for<'r> FromRow<'r, PgRow> + Sized + Send + Sync + 'static {
     }
 
     /// Captures no change to this table for the rest of the transaction that `executor` is in.
-    /// The role needs the stream's `mute` grant.
+    /// The role needs the stream's `mute` grant. Outside a transaction this fails with
+    /// [`Error::Invalid`](crate::Error::Invalid).
     fn mute<'e>(executor: impl sqlx::PgExecutor<'e>) -> impl Future<Output = Result<()>> + Send {
-        crate::send::execute(
-            executor,
-            sqlx::query("SELECT pgevents.mute($1)").bind(Self::STREAM),
-        )
+        protocol::mute(executor, Self::STREAM)
     }
 }

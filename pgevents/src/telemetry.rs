@@ -3,8 +3,20 @@
 use std::time::SystemTime;
 
 use metrics::{counter, gauge, histogram};
+use parking_lot::Mutex;
 
-use crate::Error;
+use crate::error::Error;
+
+const DELIVERED: &str = "pgevents_delivered_total";
+const DECODE_ERRORS: &str = "pgevents_decode_errors_total";
+const GAPS: &str = "pgevents_gaps_total";
+const OVERFLOWS: &str = "pgevents_overflows_total";
+const DEAD_LETTERS: &str = "pgevents_dead_letters_total";
+const RETRIES: &str = "pgevents_retries_total";
+const TAKEOVERS: &str = "pgevents_takeovers_total";
+const RECONNECTS: &str = "pgevents_reconnects_total";
+const CLEANUP_REMOVED: &str = "pgevents_cleanup_removed_total";
+const CLEANUP_ERRORS: &str = "pgevents_cleanup_errors_total";
 
 /// Who was given events: the live readers of a stream, or a consumer.
 #[derive(Clone, Copy)]
@@ -26,7 +38,7 @@ impl Reader<'_> {
 /// `oldest` is the time of the first of the events.
 pub(crate) fn delivered(reader: Reader<'_>, events: usize, oldest: Option<SystemTime>) {
     let labels = reader.labels();
-    counter!("pgevents_delivered_total", &labels).increment(events as u64);
+    counter!(DELIVERED, &labels).increment(events as u64);
     if let Some(oldest) = oldest {
         histogram!("pgevents_lag_seconds", &labels).record(oldest.elapsed().unwrap_or_default());
     }
@@ -38,11 +50,11 @@ pub(crate) fn error_item(reader: Reader<'_>, error: &Error) {
         Error::Decode(error) => {
             // The cause can quote a value, so it stays out of the log.
             tracing::warn!(stream = ?error.stream, event = %error.meta.id, "an event could not be decoded");
-            counter!("pgevents_decode_errors_total", &labels).increment(1);
+            counter!(DECODE_ERRORS, &labels).increment(1);
         }
         Error::Gap { stream, reason } => {
             tracing::error!(?stream, ?reason, "changes are missing");
-            counter!("pgevents_gaps_total", &labels).increment(1);
+            counter!(GAPS, &labels).increment(1);
         }
         _ => {}
     }
@@ -50,17 +62,17 @@ pub(crate) fn error_item(reader: Reader<'_>, error: &Error) {
 
 pub(crate) fn overflowed(stream: &str) {
     tracing::debug!(?stream, "a stream's buffer is full");
-    counter!("pgevents_overflows_total", &Reader::Stream(stream).labels()).increment(1);
+    counter!(OVERFLOWS, &Reader::Stream(stream).labels()).increment(1);
 }
 
 pub(crate) fn failed(consumer: &str, dead: bool) {
     let labels = Reader::Consumer(consumer).labels();
     if dead {
         tracing::error!(?consumer, "an event became a dead letter");
-        counter!("pgevents_dead_letters_total", &labels).increment(1);
+        counter!(DEAD_LETTERS, &labels).increment(1);
     } else {
         tracing::warn!(?consumer, "an event failed and will be retried");
-        counter!("pgevents_retries_total", &labels).increment(1);
+        counter!(RETRIES, &labels).increment(1);
     }
 }
 
@@ -70,28 +82,78 @@ pub(crate) fn taken_over(consumer: &str, batches: usize) {
         batches,
         "took over from a worker that died or outstayed its lease"
     );
-    counter!(
-        "pgevents_takeovers_total",
-        &Reader::Consumer(consumer).labels()
-    )
-    .increment(batches as u64);
+    counter!(TAKEOVERS, &Reader::Consumer(consumer).labels()).increment(batches as u64);
 }
 
-pub(crate) fn connected(up: bool) {
-    gauge!("pgevents_up").set(u8::from(up));
+/// Starts a reader's counters at zero. A rate is worked out from two samples, so a counter that
+/// appeared only with its first event would hide that event.
+pub(crate) fn opened(reader: Reader<'_>) {
+    let own: &[&str] = match reader {
+        Reader::Stream(_) => &[OVERFLOWS],
+        Reader::Consumer(_) => &[DEAD_LETTERS, RETRIES, TAKEOVERS],
+    };
+    for name in [DELIVERED, DECODE_ERRORS, GAPS].iter().chain(own) {
+        counter!(*name, &reader.labels()).increment(0);
+    }
+}
+
+/// One listener's share in `pgevents_up`, which is 1 while the process has listeners and all of
+/// them are connected.
+pub(crate) struct UpGauge {
+    is_up: bool,
+}
+
+struct Listeners {
+    open: usize,
+    down: usize,
+}
+
+fn count_listeners(change: impl FnOnce(&mut Listeners)) {
+    static LISTENERS: Mutex<Listeners> = Mutex::new(Listeners { open: 0, down: 0 });
+    let mut listeners = LISTENERS.lock();
+    change(&mut listeners);
+    gauge!("pgevents_up").set(u8::from(listeners.open > 0 && listeners.down == 0));
+}
+
+impl UpGauge {
+    /// Counts a listener that has connected, and starts the listeners' counters at zero.
+    pub fn open() -> Self {
+        for name in [RECONNECTS, CLEANUP_REMOVED, CLEANUP_ERRORS] {
+            counter!(name).increment(0);
+        }
+        count_listeners(|listeners| listeners.open += 1);
+        Self { is_up: true }
+    }
+
+    pub fn set(&mut self, is_up: bool) {
+        match (std::mem::replace(&mut self.is_up, is_up), is_up) {
+            (true, false) => count_listeners(|listeners| listeners.down += 1),
+            (false, true) => count_listeners(|listeners| listeners.down -= 1),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for UpGauge {
+    fn drop(&mut self) {
+        count_listeners(|listeners| {
+            listeners.open -= 1;
+            listeners.down -= usize::from(!self.is_up);
+        });
+    }
 }
 
 pub(crate) fn reconnecting(error: &Error) {
     tracing::warn!(%error, "the listener lost the database and will reconnect");
-    counter!("pgevents_reconnects_total").increment(1);
+    counter!(RECONNECTS).increment(1);
 }
 
 pub(crate) fn cleaned(entries: u64) {
     tracing::debug!(entries, "cleaned up");
-    counter!("pgevents_cleanup_removed_total").increment(entries);
+    counter!(CLEANUP_REMOVED).increment(entries);
 }
 
 pub(crate) fn cleanup_failed(error: &Error) {
     tracing::warn!(%error, "cleanup failed and will be tried again");
-    counter!("pgevents_cleanup_errors_total").increment(1);
+    counter!(CLEANUP_ERRORS).increment(1);
 }

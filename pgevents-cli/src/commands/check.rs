@@ -1,11 +1,10 @@
 //! `pgevents check`: whether the structs, the migrations and the database agree.
 
 use anyhow::{Result, ensure};
-use pgevents::Error;
-use pgevents_migrate::{Definition, SCHEMA_VERSION};
+use pgevents::{Error, admin};
 use sqlx::PgPool;
 
-use crate::database::{self, Database};
+use crate::database::Database;
 use crate::discover::Stream;
 use crate::migrations::Sources;
 use crate::terminal;
@@ -46,30 +45,10 @@ impl Check {
             return Ok(());
         };
         self.database.run_on(options, async |pool| {
-            check_schema(pool).await?;
+            admin::check_version(pool).await?;
             check_streams(pool, &migrations.streams).await
         })
     }
-}
-
-async fn check_schema(pool: &PgPool) -> Result<()> {
-    ensure!(
-        database::is_installed(pool).await?,
-        "the pgevents schema is not installed; run `sqlx migrate run`"
-    );
-    let mut tx = database::begin(pool).await?;
-    let query = sqlx::query_scalar("SELECT pgevents.version()").persistent(false);
-    let version: i32 = query.fetch_one(&mut *tx).await?;
-    ensure!(
-        version == SCHEMA_VERSION,
-        "the pgevents schema is version {version}, and this program needs {SCHEMA_VERSION}; {}",
-        if version < SCHEMA_VERSION {
-            "run `sqlx migrate run`"
-        } else {
-            "upgrade pgevents-cli"
-        }
-    );
-    Ok(())
 }
 
 async fn check_streams(pool: &PgPool, streams: &[Stream]) -> Result<()> {
@@ -80,7 +59,7 @@ async fn check_streams(pool: &PgPool, streams: &[Stream]) -> Result<()> {
         location,
     } in streams
     {
-        match open(pool, definition).await {
+        match admin::check_definition(pool, definition).await {
             Ok(()) => terminal::say(format_args!(
                 "`{type_name}` fits stream {:?}",
                 definition.stream
@@ -98,16 +77,4 @@ async fn check_streams(pool: &PgPool, streams: &[Stream]) -> Result<()> {
         streams.len()
     );
     Ok(())
-}
-
-/// The check that a program makes when it opens the stream, less any gap that it would record.
-async fn open(pool: &PgPool, definition: &Definition) -> pgevents::Result<()> {
-    let mut tx = database::begin(pool).await?;
-    sqlx::query("SELECT FROM pgevents.open($1, $2::jsonb)")
-        .bind(&definition.stream)
-        .bind(definition.to_json())
-        .persistent(false)
-        .execute(&mut *tx)
-        .await?;
-    Ok(tx.rollback().await?)
 }

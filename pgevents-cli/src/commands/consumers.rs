@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use pgevents::Start;
-use pgevents::admin::{self, ConsumerStats};
+use pgevents::admin::{self, ConsumerStats, NewConsumer};
 use sqlx::PgPool;
 
 use crate::consent::Consent;
-use crate::database::{self, Database};
+use crate::database::Database;
 use crate::report::Format;
 use crate::terminal;
 
@@ -75,7 +75,7 @@ struct Add {
 
     /// How often an event is tried before it becomes a dead letter [default: 5]
     #[arg(long, value_name = "COUNT")]
-    max_attempts: Option<i32>,
+    max_attempts: Option<u32>,
 
     /// The wait before the first retry, which then doubles [default: 1s]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -83,7 +83,7 @@ struct Add {
 
     /// How many instances can work at once [default: 1]
     #[arg(long, value_name = "COUNT")]
-    partitions: Option<i32>,
+    partitions: Option<u32>,
 }
 
 impl Consumers {
@@ -105,7 +105,7 @@ impl Add {
     async fn run(&self, pool: &PgPool) -> Result<()> {
         let name = &self.name;
         let existed = find(pool, name).await?.is_some();
-        terminal::progress("registering", self.subscribe(pool)).await?;
+        terminal::progress("registering", admin::add_consumer(pool, &self.consumer())).await?;
         Ok(terminal::say(if existed {
             format!(
                 "consumer {name:?} exists and keeps its place; `pgevents consumers seek` moves it"
@@ -115,20 +115,14 @@ impl Add {
         })?)
     }
 
-    async fn subscribe(&self, pool: &PgPool) -> pgevents::Result<()> {
-        let mut tx = database::begin(pool).await?;
-        sqlx::query("SELECT pgevents.subscribe($1, $2, $3, $4, $5, make_interval(secs => $6), $7)")
-            .bind(&self.name)
-            .bind(&self.streams)
-            .bind(self.start.to_string())
-            .bind(&self.kinds)
-            .bind(self.max_attempts)
-            .bind(self.retry_delay.map(|delay| delay.as_secs_f64()))
-            .bind(self.partitions)
-            .persistent(false)
-            .execute(&mut *tx)
-            .await?;
-        Ok(tx.commit().await?)
+    fn consumer(&self) -> NewConsumer {
+        let mut consumer = NewConsumer::new(&self.name, self.streams.clone());
+        consumer.kinds = self.kinds.clone();
+        consumer.start = self.start.clone();
+        consumer.max_attempts = self.max_attempts;
+        consumer.retry_delay = self.retry_delay;
+        consumer.partitions = self.partitions;
+        consumer
     }
 }
 

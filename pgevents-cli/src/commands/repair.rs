@@ -1,7 +1,7 @@
 //! `pgevents repair`: after a restore, or damage to triggers.
 
 use anyhow::{Result, ensure};
-use pgevents::admin;
+use pgevents::admin::{self, RepairOutcome};
 
 use crate::database::{self, Database};
 use crate::terminal;
@@ -9,9 +9,6 @@ use crate::terminal;
 const EXAMPLES: &str = "Examples:
   pg_restore --dbname \"$DATABASE_URL\" shop.dump && pgevents repair
   pgevents repair && pgevents status";
-
-/// How `pgevents.repair()` begins a line about a stream that it left as it was.
-const FAILED: &str = "could not repair";
 
 /// Make a database restored from a dump usable, and put damaged triggers back
 ///
@@ -28,16 +25,19 @@ pub struct Repair {
 impl Repair {
     pub fn run(self) -> Result<()> {
         self.database.run(async |pool| {
-            let lines = terminal::progress("repairing", admin::repair(pool)).await;
-            let lines = lines.map_err(database::owner_only)?;
-            if lines.is_empty() {
+            let repairs = terminal::progress("repairing", admin::repair(pool)).await;
+            let repairs = repairs.map_err(database::owner_only)?;
+            if repairs.is_empty() {
                 terminal::say("nothing to repair")?;
             }
-            lines
+            repairs
                 .iter()
                 .map(terminal::one_line)
                 .try_for_each(terminal::say)?;
-            let failed = lines.iter().filter(|line| line.starts_with(FAILED)).count();
+            let outcomes = repairs.iter().map(|repair| repair.outcome);
+            let failed = outcomes
+                .filter(|outcome| *outcome == RepairOutcome::Failed)
+                .count();
             ensure!(failed == 0, "{failed} stream(s) are still broken");
             Ok(())
         })

@@ -1,8 +1,7 @@
 //! `pgevents uninstall`: removes the schema and its triggers.
 
 use anyhow::{Result, bail};
-use pgevents_migrate::UNINSTALL_SQL;
-use sqlx::PgPool;
+use pgevents::admin;
 
 use crate::consent::Consent;
 use crate::database::{self, Database};
@@ -37,28 +36,19 @@ pub struct Uninstall {
 impl Uninstall {
     pub fn run(self) -> Result<()> {
         self.database.run(async |pool| {
-            if !database::is_installed(pool).await? {
+            if !admin::has_schema(pool).await? {
                 return Ok(terminal::say("pgevents is not installed")?);
             }
             self.consent.ask(pool, EFFECT)?;
-            match terminal::progress("uninstalling", drop_schema(pool)).await {
+            match terminal::progress("uninstalling", admin::uninstall(pool)).await {
                 Ok(()) => Ok(terminal::say(
                     "removed the pgevents schema and its triggers",
                 )?),
-                Err(error) if database::refusal(&error, LOCK_NOT_AVAILABLE).is_some() => {
+                Err(error) if error.sqlstate() == Some(LOCK_NOT_AVAILABLE) => {
                     bail!(BUSY)
                 }
                 Err(error) => Err(database::owner_only(error)),
             }
         })
     }
-}
-
-async fn drop_schema(pool: &PgPool) -> pgevents::Result<()> {
-    let mut tx = database::begin(pool).await?;
-    // Everything that uses a watched table queues behind a DROP that waits for it.
-    for sql in ["SET LOCAL lock_timeout = '2s'", UNINSTALL_SQL] {
-        sqlx::raw_sql(sql).execute(&mut *tx).await?;
-    }
-    Ok(tx.commit().await?)
 }

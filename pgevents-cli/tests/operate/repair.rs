@@ -15,7 +15,7 @@ async fn damaged_triggers_come_back_and_readers_get_a_gap() {
         shop.sql(&format!("{damage}; INSERT INTO orders VALUES (10 + {id})"))
             .await;
         assert_has(&shop.fail(&["status"]).stdout, "pgevents repair");
-        assert_has(&shop.ok(&["repair"]), "triggers of stream public.orders");
+        assert_has(&shop.ok(&["repair"]), "repaired stream public.orders");
         assert_eq!(shop.ok(&["repair"]), "nothing to repair\n");
         shop.sql(&format!("INSERT INTO orders VALUES ({id})")).await;
         let mut seen = shop.drain("billing").await;
@@ -38,10 +38,7 @@ async fn a_stream_beyond_repair_fails_it_and_spares_the_others() {
     )
     .await;
     let output = shop.fail(&["repair"]);
-    assert_has(
-        &output.stdout,
-        "installed the triggers of stream public.orders",
-    );
+    assert_has(&output.stdout, "repaired stream public.orders");
     assert_has(
         &output.stdout,
         "could not repair stream altered: column \"paid\"",

@@ -4,42 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use serde_json::json;
-use sqlx::Row;
 
+use super::Consumer;
 use super::checkout::Checkout;
-use super::{Consumer, Instance};
-use crate::db::{UNHURRIED, seconds};
-use crate::decode::{self, Open, Source};
-use crate::listener::Waiter;
-use crate::{Error, Event, Listener, Message, PgEvent, PgMessage, Position, Result};
-
-/// Where a new consumer begins, or where [`admin::seek`](crate::admin::seek) moves one.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Start {
-    /// With the next commit.
-    #[default]
-    Now,
-    /// With the oldest event that is still kept.
-    Oldest,
-    /// With each table's rows as [`Change::Current`](crate::Change::Current), then
-    /// [`Change::Ready`](crate::Change::Ready), then the changes since.
-    CurrentRows,
-    /// After an event of one of its streams.
-    After(Position),
-}
-
-impl std::fmt::Display for Start {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Now => f.write_str("now"),
-            Self::Oldest => f.write_str("oldest"),
-            Self::After(position) if position.after.is_some() => position.fmt(f),
-            Self::CurrentRows | Self::After(_) => f.write_str("current_rows"),
-        }
-    }
-}
+use super::instance::Instance;
+use crate::db::limits;
+use crate::decode::Source;
+use crate::protocol::{self, Register, SourceName};
+use crate::setup::{self, Open};
+use crate::shared::{Handle, Waiter};
+use crate::telemetry::{self, Reader};
+use crate::{Error, Event, Message, PgEvent, PgMessage, Result, Start};
 
 /// Options for a [`Consumer`]. Await it to get the consumer.
 ///
@@ -47,7 +22,7 @@ impl std::fmt::Display for Start {
 /// its instances; one that is not given keeps its stored value. The rest are this instance's own.
 #[must_use = "await this to get the consumer"]
 pub struct ConsumerBuilder<I> {
-    listener: Listener,
+    handle: Handle,
     name: String,
     sources: Vec<Open<I>>,
     start: Start,
@@ -60,9 +35,9 @@ pub struct ConsumerBuilder<I> {
 }
 
 impl<I: Send + 'static> ConsumerBuilder<I> {
-    pub(crate) fn new(listener: &Listener, name: String) -> Self {
+    pub(crate) fn new(handle: Handle, name: String) -> Self {
         Self {
-            listener: listener.clone(),
+            handle,
             name,
             sources: Vec::new(),
             start: Start::Now,
@@ -75,15 +50,16 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
         }
     }
 
-    /// Also reads a table. `wrap` makes its events the consumer's items.
+    /// Also reads a table. `wrap` makes its events the consumer's items; an event for which it
+    /// panics counts as one that cannot be decoded.
     pub fn table<T: PgEvent>(mut self, wrap: fn(Event<T>) -> I) -> Self {
-        self.sources.push(decode::mapped(decode::table(), wrap));
+        self.sources.push(setup::mapped(setup::table(), wrap));
         self
     }
 
     /// Also reads a kind of message. `wrap` makes them the consumer's items.
     pub fn messages<M: PgMessage>(mut self, wrap: fn(Message<M>) -> I) -> Self {
-        self.sources.push(decode::mapped(decode::topic(), wrap));
+        self.sources.push(setup::mapped(setup::topic(), wrap));
         self
     }
 
@@ -154,38 +130,33 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
     }
 
     async fn register(&self, sources: &[Arc<dyn Source<I>>]) -> Result<i32> {
-        let describe = |source: &Arc<dyn Source<I>>| match source.stream().kind {
-            Some(kind) => json!({ "topic": source.stream().name, "kinds": [kind] }),
-            None => json!(source.stream().name),
+        let streams = sources.iter().map(|source| source.stream());
+        let call = Register {
+            consumer: &self.name,
+            sources: streams
+                .map(|stream| SourceName {
+                    stream: &stream.name,
+                    kind: stream.kind,
+                })
+                .collect(),
+            start: &self.start,
+            max_attempts: self.max_attempts,
+            retry_delay: self.retry_delay,
+            partitions: self.partitions,
         };
-        let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
-        let query = sqlx::query(
-            "SELECT pgevents.register($1, $2::jsonb, $3, $4, make_interval(secs => $5), $6)",
+        protocol::register(
+            &mut self.handle.shared.db.connection(limits::UNHURRIED),
+            &call,
         )
-        .bind(&self.name)
-        .bind(
-            sources
-                .iter()
-                .map(describe)
-                .collect::<serde_json::Value>()
-                .to_string(),
-        )
-        .bind(self.start.to_string())
-        .bind(self.max_attempts.map(count))
-        .bind(self.retry_delay.map(seconds))
-        .bind(self.partitions.map(count));
-        Ok(crate::db::Db::unknown(&self.listener.db().pool)
-            .link(UNHURRIED)
-            .one(query)
-            .await?
-            .try_get(0)?)
+        .await
     }
 
     async fn build(self) -> Result<Consumer<I>> {
         let batch_size = self.check()?;
+        let shared = Arc::clone(&self.handle.shared);
         let mut sources: Vec<Arc<dyn Source<I>>> = Vec::new();
         for open in &self.sources {
-            let source = open(&self.listener).await?;
+            let source = open(&shared.db, shared.config.if_missing).await?;
             let stream = source.stream();
             if sources
                 .iter()
@@ -204,8 +175,8 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
             streams,
             wake: Default::default(),
         });
-        let shared = Arc::clone(self.listener.shared());
-        shared.registry.add_waiter(&waiter);
+        shared.add_waiter(&waiter);
+        telemetry::opened(Reader::Consumer(&self.name));
         let instance = Instance {
             shared,
             name: self.name,
@@ -213,11 +184,10 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
             batch_size,
             lease: self.lease,
             timeout: self.timeout,
-            gap: Default::default(),
         };
         Ok(Consumer {
             checkout: Checkout::new(instance, sources),
-            _listener: self.listener,
+            _listener: self.handle,
         })
     }
 }
@@ -227,7 +197,7 @@ impl<I: Send + 'static> IntoFuture for ConsumerBuilder<I> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let shared = Arc::clone(self.listener.shared());
+        let shared = Arc::clone(&self.handle.shared);
         Box::pin(async move { shared.until_closed(self.build()).await })
     }
 }

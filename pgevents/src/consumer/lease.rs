@@ -1,177 +1,98 @@
-//! Holding a batch, and the queries that settle it.
+//! Holding a batch: renewing its lease, and giving it back.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, PgConnection, PgTransaction, Row};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
-use super::Instance;
-use crate::db::{BEGIN, PATIENCE, Query, seconds, within};
-use crate::{Error, Result};
+use super::instance::Instance;
+use crate::error::Error;
+use crate::protocol::{self, Leased};
 
 /// A batch's lease. Dropping it gives back whatever is not yet acknowledged.
 pub(super) struct Lease {
     pub instance: Arc<Instance>,
-    pub batch: Uuid,
+    pub id: Uuid,
     /// The last event that was handed out, when the batch holds later ones too.
-    pub through: Option<i64>,
+    pub last_handed_out: Option<i64>,
+    /// Whether the lease is known to have ended, or never to have been given.
     pub settled: bool,
     runtime: tokio::runtime::Handle,
-}
-
-/// For [`Lease::settle`]: acknowledges no event.
-pub(super) const NOTHING: Option<i64> = Some(0);
-
-/// For queries that take the consumer's lock, which a worker frozen before its commit must not keep.
-pub(super) const UNATTENDED: &str =
-    "pg_catalog.set_config('idle_in_transaction_session_timeout', '3s', true)";
-
-/// What a rejection did.
-#[derive(sqlx::FromRow)]
-pub(super) struct Rejection {
-    pub dead: bool,
-    /// The batch's later events that now wait for the retry.
-    pub held: Vec<i64>,
 }
 
 impl Lease {
     pub fn new(instance: Arc<Instance>) -> Self {
         Self {
             instance,
-            batch: Uuid::new_v4(),
-            through: None,
+            id: Uuid::new_v4(),
+            last_handed_out: None,
             settled: false,
             runtime: tokio::runtime::Handle::current(),
         }
     }
 
-    pub fn settle(&self, through: Option<i64>, keep: bool) -> Query<'static> {
-        self.instance.settle(self.batch, through, keep)
+    pub fn batch(&self) -> Leased<'_> {
+        self.instance.batch(self.id)
     }
 
-    pub fn reject(&self, seq: i64, error: &str, retry: bool) -> Query<'static> {
-        sqlx::query(AssertSqlSafe(format!(
-            "SELECT *, {UNATTENDED} FROM pgevents.reject($1, $2::uuid, $3, $4, $5)"
-        )))
-        .bind(self.instance.name.clone())
-        .bind(self.batch.to_string())
-        .bind(seq)
-        .bind(error.replace('\0', "\u{fffd}"))
-        .bind(retry)
+    /// Renews the lease in the background until the guard is dropped.
+    pub fn keep_renewed(&self) -> DropGuard {
+        let stop = CancellationToken::new();
+        tokio::spawn(renew(Arc::clone(&self.instance), self.id, stop.clone()));
+        stop.drop_guard()
+    }
+}
+
+/// Stops only between queries. One that was dropped half way would leave its answer, often that
+/// the batch is settled, for the pool to find and warn about.
+async fn renew(instance: Arc<Instance>, batch: Uuid, stop: CancellationToken) {
+    let next_turn = || async {
+        tokio::time::sleep(instance.lease / 3).await;
+        instance.lease_connection().await
+    };
+    while let Some(mut turn) = stop.run_until_cancelled(next_turn()).await {
+        let batch = instance.batch(batch);
+        match protocol::extend_lease(&mut turn.connection, batch, instance.lease).await {
+            Ok(()) => {}
+            Err(Error::LeaseLost) => return,
+            Err(error) => {
+                tracing::debug!(consumer = ?instance.name, %error, "could not renew a lease")
+            }
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.settled {
-            return;
+        if !self.settled {
+            let give_back = give_back(
+                Arc::clone(&self.instance),
+                self.id,
+                std::thread::panicking(),
+            );
+            self.instance.shared.work.spawn_on(give_back, &self.runtime);
         }
+    }
+}
+
+async fn give_back(instance: Arc<Instance>, batch: Uuid, after_panic: bool) {
+    let (mut turn, batch) = (instance.lease_connection().await, instance.batch(batch));
+    let outcome = if after_panic {
         // A panic may be the events' doing, so it costs an attempt, as a death does.
-        let query = match std::thread::panicking() {
-            true => self
-                .instance
-                .settle_for(self.batch, NOTHING, Some(Duration::ZERO)),
-            false => self.settle(NOTHING, false),
-        };
-        let instance = Arc::clone(&self.instance);
-        let release = async move {
-            match instance.shared.spare.link(PATIENCE).one(query).await {
-                Ok(_) | Err(Error::LeaseLost) => {}
-                Err(error) => {
-                    tracing::warn!(consumer = ?instance.name, %error, "a batch could not be given back, so its lease will run out")
-                }
-            }
-            instance
-                .shared
-                .registry
-                .wake(|waiter| waiter.consumer == instance.waiter.consumer);
-        };
-        self.instance.shared.work.spawn_on(release, &self.runtime);
+        protocol::extend_lease(&mut turn.connection, batch, Duration::ZERO).await
+    } else {
+        protocol::release(&mut turn.connection, batch).await
+    };
+    match outcome {
+        Ok(()) | Err(Error::LeaseLost) => {}
+        Err(error) => tracing::warn!(
+            consumer = ?instance.name,
+            %error,
+            "a batch could not be given back, so its lease will run out"
+        ),
     }
-}
-
-/// A batch's transactions hold a lock on this number, by which others can find their backend.
-fn marker(batch: Uuid) -> u32 {
-    batch.as_fields().0 >> 1
-}
-
-const MARKED: &str = "FROM pg_catalog.pg_locks l WHERE (l.locktype, l.classid, l.objid, l.objsubid) = ('advisory', x'70670103'::int::oid, $1::oid, 2)";
-
-impl Instance {
-    /// Acknowledges the batch's events through the given one, or all of them.
-    pub fn settle(&self, batch: Uuid, through: Option<i64>, keep: bool) -> Query<'static> {
-        self.settle_for(batch, through, keep.then_some(self.lease))
-    }
-
-    fn settle_for(
-        &self,
-        batch: Uuid,
-        through: Option<i64>,
-        keep: Option<Duration>,
-    ) -> Query<'static> {
-        sqlx::query(AssertSqlSafe(format!(
-            "SELECT pgevents.settle($1, $2::uuid, $3, make_interval(secs => $4)), {UNATTENDED}",
-        )))
-        .bind(self.name.clone())
-        .bind(batch.to_string())
-        .bind(through)
-        .bind(keep.map(seconds))
-    }
-
-    pub async fn begin(&self, batch: Uuid) -> Result<PgTransaction<'static>> {
-        let begin = format!(
-            "{BEGIN}; SELECT pg_catalog.pg_try_advisory_xact_lock_shared(x'70670103'::int, {})",
-            marker(batch)
-        );
-        within(
-            PATIENCE * 2,
-            self.shared.db.pool.begin_with(AssertSqlSafe(begin)),
-        )
-        .await
-    }
-
-    /// Runs one of the library's queries in a batch's transaction.
-    pub async fn query(&self, tx: &mut PgConnection, query: Query<'_>) -> Result<PgRow> {
-        within(
-            PATIENCE * 12,
-            query.persistent(!self.shared.db.proxied).fetch_one(tx),
-        )
-        .await
-    }
-
-    /// Cancels the statement that a batch's transaction is running.
-    pub async fn cancel(&self, batch: Uuid) -> Result<()> {
-        let cancel = sqlx::query(AssertSqlSafe(format!(
-            "SELECT pg_catalog.pg_cancel_backend(l.pid) {MARKED}"
-        )));
-        self.shared
-            .spare
-            .link(PATIENCE)
-            .all(cancel.bind(i64::from(marker(batch))))
-            .await
-            .map(drop)
-    }
-
-    /// Watches the transaction of a batch that was taken over, and ends it if others wait for
-    /// its locks. It can no longer commit, and its worker may never wake to roll it back.
-    pub async fn evict(&self, batch: Uuid) -> Result<()> {
-        loop {
-            let evict = sqlx::query(AssertSqlSafe(format!(
-                "SELECT CASE WHEN EXISTS (SELECT FROM pg_catalog.pg_locks w WHERE NOT w.granted AND l.pid = ANY (pg_catalog.pg_blocking_pids(w.pid)))
-                        THEN pg_catalog.pg_terminate_backend(l.pid) ELSE false END {MARKED}"
-            )));
-            let rows = self
-                .shared
-                .spare
-                .link(PATIENCE)
-                .all(evict.bind(i64::from(marker(batch))))
-                .await?;
-            if rows.iter().all(|row| row.try_get(0).unwrap_or(true)) {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
+    instance
+        .shared
+        .wake(|waiter| waiter.consumer == instance.waiter.consumer);
 }

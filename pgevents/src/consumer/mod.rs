@@ -1,22 +1,27 @@
-//! Durable consumers. Their cursors, leases, retries and dead letters live in `delivery.sql`.
+//! Durable consumers. Their cursors, leases, retries and dead letters live in the database.
+//!
+//! `checkout` waits for a batch, which `fetch` leases and decodes. A `lease` is then settled by
+//! the user's `transaction` or by a `run` loop. A lease that is dropped gives its events back.
 
 mod builder;
 mod checkout;
+mod fetch;
+mod handler;
+mod instance;
 mod lease;
 mod run;
+mod runner;
 mod transaction;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
-
-pub use builder::{ConsumerBuilder, Start};
-use checkout::{Batch, Checkout};
+pub use builder::ConsumerBuilder;
+use checkout::Checkout;
+use fetch::{Batch, Transactional};
 pub use transaction::ConsumerTransaction;
 
-use crate::listener::{Shared, Waiter};
-use crate::{Error, Listener, Result};
+use crate::error::Result;
+use crate::shared::Handle;
 
 /// A named cursor in the database, which gets every event however long it is away.
 ///
@@ -41,19 +46,7 @@ use crate::{Error, Listener, Result};
 /// ```
 pub struct Consumer<I> {
     checkout: Checkout<I>,
-    _listener: Listener,
-}
-
-/// One instance's identity and settings.
-struct Instance {
-    shared: Arc<Shared>,
-    name: String,
-    waiter: Arc<Waiter>,
-    batch_size: i32,
-    lease: Duration,
-    timeout: Duration,
-    /// A gap that no caller has been told of. The call that met it may have been cancelled.
-    gap: Mutex<Option<Error>>,
+    _listener: Handle,
 }
 
 impl<I: Send + 'static> Consumer<I> {
@@ -61,11 +54,11 @@ impl<I: Send + 'static> Consumer<I> {
     ///
     /// Committing the transaction acknowledges the events together with its writes. Dropping it
     /// gives them back at no cost in attempts. An event that cannot be decoded becomes a dead
-    /// letter and is left out.
+    /// letter and is left out. One of a source that this instance does not read is left for another.
     ///
     /// # Errors
     ///
-    /// It waits out lost connections. It returns [`Error::Gap`] once where
+    /// It waits out lost connections. It returns [`Error::Gap`](crate::Error::Gap) once where
     /// changes are missing, and can be called again; the gap is also kept as a dead letter.
     ///
     /// # Cancel safety
@@ -76,11 +69,11 @@ impl<I: Send + 'static> Consumer<I> {
         let receive = async {
             loop {
                 // A batch with no transaction is left from a cancelled loop, and goes back.
-                if let Some(Batch {
+                if let Batch {
                     items,
                     lease,
                     tx: Some(tx),
-                }) = self.checkout.wait(true).await?.take()
+                } = self.checkout.wait(Transactional::Yes).await?
                 {
                     let items = items.into_iter().map(|(_, item)| item).collect();
                     return Ok((items, ConsumerTransaction::new(tx, lease)));

@@ -3,9 +3,11 @@
 use std::fmt::Display;
 use std::ops::{Deref, DerefMut};
 
-use sqlx::{FromRow, PgConnection, PgTransaction};
+use sqlx::PgConnection;
 
-use super::lease::{Lease, NOTHING, Rejection};
+use super::lease::Lease;
+use crate::db::limits;
+use crate::protocol::{self, BatchTransaction, Retrying};
 use crate::{Meta, Result, telemetry};
 
 /// A transaction whose commit also acknowledges a batch. Run queries on `&mut *tx`.
@@ -13,12 +15,12 @@ use crate::{Meta, Result, telemetry};
 /// Dropping it rolls back, and the batch is delivered again.
 #[must_use = "the batch is delivered again unless this is committed"]
 pub struct ConsumerTransaction {
-    tx: PgTransaction<'static>,
+    tx: BatchTransaction,
     lease: Lease,
 }
 
 impl ConsumerTransaction {
-    pub(super) fn new(tx: PgTransaction<'static>, lease: Lease) -> Self {
+    pub(super) fn new(tx: BatchTransaction, lease: Lease) -> Self {
         Self { tx, lease }
     }
 
@@ -29,10 +31,13 @@ impl ConsumerTransaction {
     /// [`Error::LeaseLost`](crate::Error::LeaseLost) if another instance has taken the batch over.
     pub async fn commit(self) -> Result<()> {
         let Self { mut tx, mut lease } = self;
-        lease
-            .instance
-            .query(&mut tx, lease.settle(lease.through, false))
-            .await?;
+        match lease.last_handed_out {
+            None => protocol::ack(&mut tx, lease.batch()).await?,
+            Some(seq) => {
+                protocol::ack_through(&mut tx, lease.batch(), seq).await?;
+                protocol::release(&mut tx, lease.batch()).await?;
+            }
+        }
         tx.commit().await?;
         lease.settled = true;
         Ok(())
@@ -56,12 +61,19 @@ impl ConsumerTransaction {
         let Self { tx, mut lease } = self;
         tx.rollback().await?;
         let instance = &lease.instance;
-        let mut link = instance.shared.db.link(crate::db::PATIENCE * 12);
+        let mut connection = instance.shared.db.connection(limits::SETTLE);
         if let Some((seq, error)) = failure {
-            let rejection = Rejection::from_row(&link.one(lease.reject(seq, error, true)).await?)?;
+            let rejection = protocol::reject(
+                &mut connection,
+                lease.batch(),
+                seq,
+                error,
+                Retrying::Allowed,
+            )
+            .await?;
             telemetry::failed(&instance.name, rejection.dead);
         }
-        link.one(lease.settle(NOTHING, false)).await?;
+        protocol::release(&mut connection, lease.batch()).await?;
         lease.settled = true;
         Ok(())
     }

@@ -4,11 +4,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use sqlx::Row;
 
-use super::{Decoded, Open, Source, StreamInfo, guarded};
-use crate::db::{Link, UNHURRIED};
-use crate::outbox::{Page, record};
+use super::{Decoded, Source, StreamInfo, guarded};
+use crate::db::TimedConnection;
+use crate::protocol::{Page, record};
 use crate::{Message, PgMessage, Result};
 
 struct Topic<M> {
@@ -16,23 +15,18 @@ struct Topic<M> {
     message: PhantomData<fn() -> M>,
 }
 
-pub(crate) fn topic<M: PgMessage>() -> Open<Message<M>> {
-    Box::new(|listener| {
-        Box::pin(async move {
-            let query = sqlx::query("SELECT pgevents.create_topic($1)").bind(M::TOPIC);
-            let id = listener.db().link(UNHURRIED).one(query).await?.try_get(0)?;
-            let info = StreamInfo {
-                id,
-                name: M::TOPIC.to_owned(),
-                kind: Some(M::KIND),
-                schema: "".into(),
-                table: "".into(),
-            };
-            Ok(Arc::new(Topic {
-                info,
-                message: PhantomData,
-            }) as _)
-        })
+/// The decoder of `M`, whose topic has this id.
+pub(crate) fn topic<M: PgMessage>(id: i32) -> Arc<dyn Source<Message<M>>> {
+    let info = StreamInfo {
+        id,
+        name: M::TOPIC.to_owned(),
+        kind: Some(M::KIND),
+        schema: "".into(),
+        table: "".into(),
+    };
+    Arc::new(Topic {
+        info,
+        message: PhantomData,
     })
 }
 
@@ -43,7 +37,7 @@ impl<M: PgMessage> Source<Message<M>> for Topic<M> {
 
     fn decode<'a>(
         &'a self,
-        _: &'a mut Link,
+        _: &'a mut TimedConnection,
         page: &'a Page,
     ) -> BoxFuture<'a, Result<Vec<Decoded<Message<M>>>>> {
         let items = self

@@ -1,8 +1,11 @@
 //! Turning stored events into the items that readers get.
+//!
+//! A [`Source`] decodes the events of one stream. A value that does not fit, or a panic in the
+//! user's code, spoils only its own event. Decoding reads from the database and changes nothing.
 
-mod array;
 mod cast;
 pub(crate) mod column;
+mod mapped;
 mod message;
 mod shapes;
 mod table;
@@ -10,22 +13,20 @@ mod text;
 
 use std::any::TypeId;
 use std::borrow::Cow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
+pub(crate) use mapped::mapped;
 pub(crate) use message::topic;
 pub(crate) use table::table;
 pub(crate) use text::text;
 
-use crate::db::Link;
-use crate::outbox::{Op, Page, RawEvent, record};
-use crate::{Change, DecodeError, Error, Listener, Meta, Result};
-
-/// Checks a stream against the database, and gives its decoder.
-pub(crate) type Open<I> =
-    Box<dyn for<'a> Fn(&'a Listener) -> BoxFuture<'a, Result<Arc<dyn Source<I>>>> + Send + Sync>;
+use crate::db::TimedConnection;
+use crate::error::{DecodeError, Error, Result};
+use crate::event::{Change, Meta};
+use crate::protocol::{Op, Page, RawEvent, record};
+use crate::task;
 
 /// An item, and the index in its page of the event that it came from.
 pub(crate) type Decoded<I> = (usize, Result<I>);
@@ -43,7 +44,7 @@ pub(crate) trait Source<I>: Send + Sync + 'static {
     /// whole only when the database does.
     fn decode<'a>(
         &'a self,
-        link: &'a mut Link,
+        connection: &'a mut TimedConnection,
         page: &'a Page,
     ) -> BoxFuture<'a, Result<Vec<Decoded<I>>>>;
 }
@@ -138,47 +139,8 @@ fn change<T>(op: Op, old: Option<T>, new: Option<T>) -> Change<T> {
 
 /// Runs a decoder of the user's or of sqlx's. Some panic, as sqlx's do on an infinite date.
 fn guarded<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    match catch_unwind(AssertUnwindSafe(decode)) {
+    match task::catch(decode) {
         Ok(decoded) => decoded.map_err(|error| error.to_string()),
-        Err(panic) => Err(format!("the decoder panicked: {}", panic_message(&*panic))),
+        Err(panic) => Err(format!("the decoder panicked: {panic}")),
     }
-}
-
-pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
-    let owned = || panic.downcast_ref::<String>().map(String::as_str);
-    panic
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(owned)
-        .unwrap_or("no message")
-}
-
-/// A source whose items are wrapped, so that one consumer can have several.
-pub(crate) fn mapped<A: Send + 'static, I: 'static>(open: Open<A>, wrap: fn(A) -> I) -> Open<I> {
-    struct Mapped<A, I>(Arc<dyn Source<A>>, fn(A) -> I);
-
-    impl<A: Send + 'static, I: 'static> Source<I> for Mapped<A, I> {
-        fn stream(&self) -> &StreamInfo {
-            self.0.stream()
-        }
-
-        fn decode<'a>(
-            &'a self,
-            link: &'a mut Link,
-            page: &'a Page,
-        ) -> BoxFuture<'a, Result<Vec<Decoded<I>>>> {
-            Box::pin(async move {
-                let items = self.0.decode(link, page).await?;
-                Ok(items
-                    .into_iter()
-                    .map(|(index, item)| (index, item.map(self.1)))
-                    .collect())
-            })
-        }
-    }
-
-    Box::new(move |listener| {
-        let source = open(listener);
-        Box::pin(async move { Ok(Arc::new(Mapped(source.await?, wrap)) as _) })
-    })
 }

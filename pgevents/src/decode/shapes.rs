@@ -6,15 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::db::Link;
-use crate::outbox::RawEvent;
-
-#[derive(sqlx::FromRow)]
-pub(super) struct Shape {
-    #[sqlx(try_from = "Vec<String>")]
-    pub columns: Arc<[String]>,
-    pub column_ids: Vec<i32>,
-}
+use crate::db::TimedConnection;
+use crate::protocol::{self, RawEvent, Shape};
 
 /// Something worked out once for each shape. Shapes never change.
 pub(super) struct PerShape<T>(Mutex<HashMap<i32, Arc<T>>>);
@@ -29,7 +22,7 @@ impl<T> PerShape<T> {
     /// The value for each shape among the events.
     pub async fn load(
         &self,
-        link: &mut Link,
+        connection: &mut TimedConnection,
         events: &[(usize, &RawEvent)],
         make: impl Fn(Shape) -> T,
     ) -> Result<Vec<(i32, Arc<T>)>> {
@@ -42,11 +35,7 @@ impl<T> PerShape<T> {
             let value = match known {
                 Some(value) => value,
                 None => {
-                    let shape = link
-                        .one_as(
-                            sqlx::query("SELECT * FROM pgevents.describe($1)").bind(event.shape),
-                        )
-                        .await?;
+                    let shape = protocol::describe(connection, event.shape).await?;
                     Arc::clone(
                         self.0
                             .lock()

@@ -5,42 +5,15 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use pgevents_migrate::{quote_ident, quote_literal};
+use pgevents_migrate::quote_ident;
 use sqlx::{Column as _, Row};
 
-use super::cast::{Cast, STALE_TYPE, Target};
-use super::shapes::{PerShape, Shape};
-use super::{Decoded, Open, Source, StreamInfo, change, guarded};
-use crate::db::{Link, UNHURRIED};
-use crate::error::MIGRATE;
-use crate::outbox::{Op, Page, RawEvent};
-use crate::{Error, Event, Listener, PgEvent, Result};
-
-/// The result of `pgevents.open`.
-#[derive(sqlx::FromRow)]
-pub(super) struct Opened {
-    pub id: i32,
-    pub schema_name: Option<String>,
-    pub table_name: Option<String>,
-    columns: Vec<String>,
-    column_ids: Vec<i32>,
-    types: Vec<String>,
-}
-
-impl Opened {
-    pub async fn fetch(link: &mut Link, stream: &str, definition: Option<&str>) -> Result<Self> {
-        link.one_as(
-            sqlx::query("SELECT * FROM pgevents.open($1, $2::jsonb)")
-                .bind(stream)
-                .bind(definition),
-        )
-        .await
-    }
-
-    fn columns(&self) -> impl Iterator<Item = ((&String, &i32), &String)> {
-        self.columns.iter().zip(&self.column_ids).zip(&self.types)
-    }
-}
+use super::cast::{Cast, is_stale_type};
+use super::shapes::PerShape;
+use super::{Decoded, Source, StreamInfo, change, guarded};
+use crate::db::TimedConnection;
+use crate::protocol::{self, CastQuery, Op, OpenedStream, Page, RawEvent, StreamColumn, Target};
+use crate::{Error, Event, PgEvent, Result};
 
 struct Table<T> {
     info: StreamInfo,
@@ -53,37 +26,21 @@ struct Binding {
     casts: PerShape<Cast>,
 }
 
-pub(crate) fn table<T: PgEvent>() -> Open<Event<T>> {
-    Box::new(|listener| Box::pin(open::<T>(listener)))
-}
-
-async fn open<T: PgEvent>(listener: &Listener) -> Result<Arc<dyn Source<Event<T>>>> {
-    let mut link = listener.db().link(UNHURRIED);
-    let opened = match Opened::fetch(&mut link, T::STREAM, Some(T::DEFINITION)).await {
-        Err(Error::Setup { fix, .. }) if fix == MIGRATE && listener.config().runtime_install => {
-            crate::listener::run_ddl(&mut link, T::TRIGGER_SQL).await?;
-            Opened::fetch(&mut link, T::STREAM, Some(T::DEFINITION)).await
-        }
-        Err(Error::Setup { cause, fix }) if fix == MIGRATE => Err(Error::setup(
-            cause,
-            format!(
-                "{fix} If the migrations are up to date, run `pgevents repair`, or this SQL:\n{}",
-                T::TRIGGER_SQL
-            ),
-        )),
-        opened => opened,
-    }?;
-
-    let target = |((name, &column_id), sql_type): ((&String, &i32), &String)| {
-        let column = T::COLUMNS.iter().find(|column| column.name == name)?;
+/// The decoder of `T`. It fails if sqlx would not decode a column as its field's type.
+pub(crate) async fn table<T: PgEvent>(
+    connection: &mut TimedConnection,
+    opened: OpenedStream,
+) -> Result<Arc<dyn Source<Event<T>>>> {
+    let target = |column: StreamColumn| {
+        let field = T::COLUMNS.iter().find(|field| field.name == column.name)?;
         Some(Target {
-            name: column.name,
-            column_id,
-            sql_type: sql_type.clone(),
+            name: field.name,
+            column_id: column.id,
+            sql_type: column.sql_type,
         })
     };
-    let targets: Vec<_> = opened.columns().filter_map(target).collect();
-    check_types::<T>(&mut link, &targets).await?;
+    let targets: Vec<_> = opened.columns.into_iter().filter_map(target).collect();
+    check_types::<T>(connection, &targets).await?;
     Ok(Arc::new(Table {
         info: StreamInfo {
             id: opened.id,
@@ -101,12 +58,15 @@ async fn open<T: PgEvent>(listener: &Listener) -> Result<Arc<dyn Source<Event<T>
 }
 
 /// Casts a row of NULLs, to learn each column's type as sqlx sees it.
-async fn check_types<T: PgEvent>(link: &mut Link, targets: &[Target]) -> Result<()> {
-    let shape = Shape {
-        columns: Arc::default(),
-        column_ids: targets.iter().map(|target| target.column_id).collect(),
-    };
-    let rows = link.all(Cast::new(targets, shape).query(&[b"()"])?).await?;
+async fn check_types<T: PgEvent>(
+    connection: &mut TimedConnection,
+    targets: &[Target],
+) -> Result<()> {
+    let column_ids: Vec<_> = targets.iter().map(|target| target.column_id).collect();
+    let query = CastQuery::new(targets, &column_ids);
+    let rows = query
+        .run(connection, &[b"()"], std::convert::identity)
+        .await?;
     for (target, found) in targets.iter().zip(rows.iter().flat_map(Row::columns)) {
         if let Some(field) = T::COLUMNS
             .iter()
@@ -123,9 +83,8 @@ async fn check_types<T: PgEvent>(link: &mut Link, targets: &[Target]) -> Result<
                     (field.rust_type)()
                 ),
                 format!(
-                    "Change the field's type, or the column's with: SELECT pgevents.alter_table({}, {});",
-                    quote_literal(&table),
-                    quote_literal(&format!("ALTER {column} TYPE ..."))
+                    "Change the field's type, or the column's with: {}",
+                    protocol::retype_advice(&table, &column)
                 ),
             ));
         }
@@ -136,7 +95,7 @@ async fn check_types<T: PgEvent>(link: &mut Link, targets: &[Target]) -> Result<
 impl<T: PgEvent> Table<T> {
     async fn decode_events(
         &self,
-        link: &mut Link,
+        connection: &mut TimedConnection,
         page: &Page,
         events: &[(usize, &RawEvent)],
     ) -> Result<Vec<Decoded<Event<T>>>> {
@@ -144,7 +103,9 @@ impl<T: PgEvent> Table<T> {
         let mut shapes = Vec::new();
         for (shape, cast) in binding
             .casts
-            .load(link, events, |shape| Cast::new(&binding.targets, shape))
+            .load(connection, events, |shape| {
+                Cast::new(&binding.targets, shape)
+            })
             .await?
         {
             let rows = events
@@ -154,7 +115,7 @@ impl<T: PgEvent> Table<T> {
                 .flat_map(|(_, event)| [page.old(event), page.new_record(event)])
                 .flatten()
                 .collect();
-            let rows = cast.rows(link, &records, |row| guarded(|| T::from_row(&row)));
+            let rows = cast.rows(connection, &records, |row| guarded(|| T::from_row(&row)));
             shapes.push((shape, rows.await?.into_iter(), cast));
         }
 
@@ -178,15 +139,16 @@ impl<T: PgEvent> Table<T> {
     }
 
     /// Takes up the columns' present types. A column that is gone keeps its text.
-    async fn rebind(&self, link: &mut Link) -> Result<()> {
-        let opened = Opened::fetch(link, T::STREAM, None).await?;
+    async fn rebind(&self, connection: &mut TimedConnection) -> Result<()> {
+        let opened = protocol::open(connection, T::STREAM, None).await?;
         let mut binding = self.binding.lock();
         let mut targets = binding.targets.clone();
         for target in &mut targets {
             let column = opened
-                .columns()
-                .find(|((_, id), _)| **id == target.column_id);
-            target.sql_type = column.map_or("text", |(_, sql_type)| sql_type).to_owned();
+                .columns
+                .iter()
+                .find(|column| column.id == target.column_id);
+            target.sql_type = column.map_or("text", |column| &column.sql_type).to_owned();
         }
         *binding = Arc::new(Binding {
             targets,
@@ -203,15 +165,15 @@ impl<T: PgEvent> Source<Event<T>> for Table<T> {
 
     fn decode<'a>(
         &'a self,
-        link: &'a mut Link,
+        connection: &'a mut TimedConnection,
         page: &'a Page,
     ) -> BoxFuture<'a, Result<Vec<Decoded<Event<T>>>>> {
         Box::pin(async move {
             let events = self.info.select(page);
-            match self.decode_events(link, page, &events).await {
-                Err(error) if error.code().is_some_and(|code| STALE_TYPE.contains(&code)) => {
-                    self.rebind(link).await?;
-                    self.decode_events(link, page, &events).await
+            match self.decode_events(connection, page, &events).await {
+                Err(error) if is_stale_type(&error) => {
+                    self.rebind(connection).await?;
+                    self.decode_events(connection, page, &events).await
                 }
                 items => items,
             }

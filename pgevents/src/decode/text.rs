@@ -5,10 +5,9 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::shapes::PerShape;
-use super::table::Opened;
-use super::{Decoded, Open, Source, StreamInfo, change};
-use crate::db::{Link, UNHURRIED};
-use crate::outbox::{Page, record};
+use super::{Decoded, Source, StreamInfo, change};
+use crate::db::TimedConnection;
+use crate::protocol::{OpenedStream, Page, record};
 use crate::{Event, Result, TextRow};
 
 struct Text {
@@ -16,27 +15,17 @@ struct Text {
     columns: PerShape<Arc<[String]>>,
 }
 
-pub(crate) fn text(name: String) -> Open<Event<TextRow>> {
-    Box::new(move |listener| {
-        let name = name.clone();
-        Box::pin(async move {
-            let opened = Opened::fetch(&mut listener.db().link(UNHURRIED), &name, None).await?;
-            let (schema, table) = (
-                opened.schema_name.unwrap_or_default().into(),
-                opened.table_name.unwrap_or_default().into(),
-            );
-            let info = StreamInfo {
-                id: opened.id,
-                name,
-                kind: None,
-                schema,
-                table,
-            };
-            Ok(Arc::new(Text {
-                info,
-                columns: PerShape::default(),
-            }) as _)
-        })
+pub(crate) fn text(name: String, opened: OpenedStream) -> Arc<dyn Source<Event<TextRow>>> {
+    let info = StreamInfo {
+        id: opened.id,
+        name,
+        kind: None,
+        schema: opened.schema.unwrap_or_default().into(),
+        table: opened.table.unwrap_or_default().into(),
+    };
+    Arc::new(Text {
+        info,
+        columns: PerShape::default(),
     })
 }
 
@@ -53,14 +42,14 @@ impl Source<Event<TextRow>> for Text {
 
     fn decode<'a>(
         &'a self,
-        link: &'a mut Link,
+        connection: &'a mut TimedConnection,
         page: &'a Page,
     ) -> BoxFuture<'a, Result<Vec<Decoded<Event<TextRow>>>>> {
         Box::pin(async move {
             let events = self.info.select(page);
             let shapes = self
                 .columns
-                .load(link, &events, |shape| shape.columns)
+                .load(connection, &events, |shape| shape.columns)
                 .await?;
             Ok(self.info.items(page, &events, |event, meta| {
                 let columns = shapes

@@ -6,8 +6,7 @@ use std::time::SystemTime;
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
-use crate::Position;
-use crate::db::Timestamp;
+use super::{Position, Timestamp};
 
 /// Which event this is, and where it came from.
 #[derive(Clone, Debug, Serialize)]

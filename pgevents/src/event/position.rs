@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::Error;
-use crate::db::Timestamp;
-use crate::outbox::{Cursor, Epoch};
+use super::{Cursor, Epoch, Timestamp};
 
 /// The place just after an event, for [`StreamBuilder::after`](crate::StreamBuilder::after) and
 /// [`Start::After`](crate::Start::After). Print it to store it, and parse it to get it back.
@@ -17,47 +15,56 @@ use crate::outbox::{Cursor, Epoch};
 #[derive(Clone)]
 pub struct Position {
     pub(crate) stream: i32,
-    /// Shared by the events of a page. Its own `after` does not count.
+    /// Shared by the events of a page. Its own `after_seq` does not count.
     pub(crate) window: Arc<Cursor>,
     /// `None` amid the current rows.
-    pub(crate) after: Option<i64>,
+    pub(crate) after_seq: Option<i64>,
 }
 
 impl Position {
     pub(crate) fn new(stream: i32, cursor: Cursor) -> Self {
         Self {
             stream,
-            after: Some(cursor.after),
+            after_seq: Some(cursor.after_seq),
             window: Arc::new(cursor),
         }
     }
 
-    fn parse(text: &str) -> Option<Self> {
-        let [epoch, stream, at, witness, done, upto, after] =
-            text.split('_').collect::<Vec<_>>()[..]
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let [
+            epoch,
+            stream,
+            at,
+            newest_transaction,
+            seen_snapshot,
+            target_snapshot,
+            after_seq,
+        ] = text.trim().split('_').collect::<Vec<_>>()[..]
         else {
             return None;
         };
-        let after = match after {
+        let after_seq = match after_seq {
             "rows" => None,
             number => Some(digits(number, 18)?),
         };
-        let upto = (!upto.is_empty()).then_some(upto);
-        if !is_snapshot(done) || !upto.map_or(after.unwrap_or(0) == 0, is_snapshot) {
+        let target_snapshot = (!target_snapshot.is_empty()).then_some(target_snapshot);
+        if !is_snapshot(seen_snapshot)
+            || !target_snapshot.map_or(after_seq.unwrap_or(0) == 0, is_snapshot)
+        {
             return None;
         }
         let window = Arc::new(Cursor {
             epoch: Epoch::parse(epoch)?,
             at: Timestamp(digits(at, 17)?),
-            witness: digits(witness, 19)?,
-            done: done.into(),
-            upto: upto.map(Into::into),
-            after: 0,
+            newest_transaction: digits(newest_transaction, 19)?,
+            seen_snapshot: seen_snapshot.into(),
+            target_snapshot: target_snapshot.map(Into::into),
+            after_seq: 0,
         });
         Some(Self {
             stream: digits(stream, 9)?,
             window,
-            after,
+            after_seq,
         })
     }
 }
@@ -83,37 +90,24 @@ fn is_snapshot(text: &str) -> bool {
     check() == Some(true)
 }
 
-impl FromStr for Position {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        Self::parse(text.trim()).ok_or_else(|| {
-            Error::invalid(
-                "this text is not a position",
-                "Pass all of what an event's position() printed.",
-            )
-        })
-    }
-}
-
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Cursor {
             epoch,
             at,
-            witness,
-            done,
-            upto,
+            newest_transaction,
+            seen_snapshot,
+            target_snapshot,
             ..
         } = &*self.window;
-        let upto = upto.as_deref().unwrap_or_default();
+        let target_snapshot = target_snapshot.as_deref().unwrap_or_default();
         write!(
             f,
-            "{}_{}_{}_{witness}_{done}_{upto}_",
+            "{}_{}_{}_{newest_transaction}_{seen_snapshot}_{target_snapshot}_",
             epoch.text, self.stream, at.0
         )?;
-        match self.after {
-            Some(after) => write!(f, "{after}"),
+        match self.after_seq {
+            Some(after_seq) => write!(f, "{after_seq}"),
             None => f.write_str("rows"),
         }
     }
@@ -141,8 +135,7 @@ impl Serialize for Position {
 
 impl<'de> Deserialize<'de> for Position {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(serde::de::Error::custom)
+        Self::parse(&String::deserialize(deserializer)?)
+            .ok_or_else(|| serde::de::Error::custom("this text is not a position"))
     }
 }

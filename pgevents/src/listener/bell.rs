@@ -1,10 +1,12 @@
-//! When to sleep under the doorbell, and when to poll. `bell.sql` has the other half.
+//! When to sleep under the doorbell, and when to poll. The schema has the other half.
 //!
 //! Ringing makes commits queue, so the bell is for quiet times. The bell decides only how soon
 //! events are fetched, never whether they are.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+
+use crate::protocol::Arming;
 
 /// The shortest pause between polls.
 const BUSY_POLL: Duration = Duration::from_millis(2);
@@ -125,19 +127,19 @@ impl Bell {
         self.poll_time = (self.poll_time * 7 + time.min(SLOW_POLL)) / 8;
     }
 
-    /// A poll did `locks`, was told `armed`, and found `events`.
-    pub fn polled(&mut self, now: Instant, locks: Locks, armed: Option<bool>, events: usize) {
+    /// A poll did `locks`, was told `arming`, and found `events`.
+    pub fn polled(&mut self, now: Instant, locks: Locks, arming: Arming, events: usize) {
         if matches!(self.state, State::Busy | State::Deaf) {
             (0..events.min(BURST)).for_each(|_| self.note(now));
         }
-        match (locks, armed, self.state) {
+        match (locks, arming, self.state) {
             (Locks::Release, ..) => self.enter(State::Busy, now),
             (_, _, State::Leaving)
-            | (Locks::Take, None, State::Deaf)
-            | (Locks::Take, Some(false), State::Arming) => {}
-            (Locks::Take, None, _) => self.enter(State::Deaf, now),
-            (Locks::Take, Some(true), _) => self.enter(State::Armed, now),
-            (Locks::Take, Some(false), _) => self.enter(State::Arming, now),
+            | (Locks::Take, Arming::Unavailable, State::Deaf)
+            | (Locks::Take, Arming::Pending, State::Arming) => {}
+            (Locks::Take, Arming::Unavailable, _) => self.enter(State::Deaf, now),
+            (Locks::Take, Arming::Armed, _) => self.enter(State::Armed, now),
+            (Locks::Take, Arming::Pending, _) => self.enter(State::Arming, now),
             (Locks::Keep, _, State::Busy)
                 if now - self.since >= CALM && !self.burst_within(CALM, now) =>
             {
@@ -168,7 +170,7 @@ mod tests {
 
     fn armed(now: Instant) -> Bell {
         let mut bell = Bell::new(true, now);
-        bell.polled(now, Locks::Take, Some(true), 0);
+        bell.polled(now, Locks::Take, Arming::Armed, 0);
         bell
     }
 
@@ -187,8 +189,8 @@ mod tests {
         let mut bell = armed(start);
         (0..10).for_each(|ring| bell.rang(start + MS * ring));
         assert_eq!(bell.locks(start + 10 * MS, true), Locks::Release);
-        bell.polled(start + 10 * MS, Locks::Release, None, 10);
-        bell.polled(start + 500 * MS, Locks::Keep, None, 10);
+        bell.polled(start + 10 * MS, Locks::Release, Arming::Unavailable, 10);
+        bell.polled(start + 500 * MS, Locks::Keep, Arming::Unavailable, 10);
         assert_eq!(
             (
                 bell.locks(start + 500 * MS, true),
@@ -196,7 +198,7 @@ mod tests {
             ),
             (Locks::Keep, BUSY_POLL)
         );
-        bell.polled(start + 700 * MS, Locks::Keep, None, 1);
+        bell.polled(start + 700 * MS, Locks::Keep, Arming::Unavailable, 1);
         assert_eq!(bell.locks(start + 700 * MS, false), Locks::Take);
     }
 
@@ -204,7 +206,7 @@ mod tests {
     fn a_deaf_listener_takes_no_lock_and_polls_less_as_it_idles() {
         let start = Instant::now();
         let mut bell = Bell::new(false, start);
-        bell.polled(start, Locks::Keep, None, 1);
+        bell.polled(start, Locks::Keep, Arming::Unavailable, 1);
         assert_eq!(bell.locks(start, true), Locks::Keep);
         assert_eq!(
             (bell.pause(start), bell.pause(start + 8000 * MS)),

@@ -6,37 +6,13 @@ use std::time::Duration;
 use exponential_backoff::Backoff;
 use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
-use super::session::{self, Dialer};
-use super::{Health, Listener, Shared, cleanup, hub, install};
+use super::session::Dialer;
+use super::{Listener, supervisor};
 use crate::db::Db;
-use crate::{Error, Result};
-
-/// What becomes of a stream whose buffer is full. Other streams are never held up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Overflow {
-    /// It reads what it missed from the database, and loses nothing.
-    #[default]
-    CatchUp,
-    /// It drops its oldest events, and yields [`Error::Lagged`] in their place.
-    DropOldest,
-    /// It yields what it has, then [`Error::Lagged`], and ends.
-    Disconnect,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Config {
-    pub runtime_install: bool,
-    pub backoff: Backoff,
-    pub buffer: usize,
-    pub overflow: Overflow,
-    pub retention: Duration,
-    pub cleanup_interval: Option<Duration>,
-    pub poll_interval: Duration,
-}
+use crate::error::{Error, Result};
+use crate::setup::{self, IfMissing};
+use crate::shared::{Config, Handle, Overflow};
 
 /// Settings for a [`Listener`].
 #[derive(Clone)]
@@ -57,7 +33,7 @@ fn backoff(first: Duration, longest: Duration) -> Backoff {
 impl Default for ListenerBuilder {
     fn default() -> Self {
         let config = Config {
-            runtime_install: false,
+            if_missing: IfMissing::Fail,
             backoff: backoff(Duration::from_millis(500), Duration::from_secs(30)),
             buffer: 10_000,
             overflow: Overflow::CatchUp,
@@ -75,7 +51,11 @@ impl Default for ListenerBuilder {
 impl ListenerBuilder {
     /// Installs the schema and triggers where they are missing, instead of failing. Off by default.
     pub fn runtime_install(mut self, install: bool) -> Self {
-        self.config.runtime_install = install;
+        self.config.if_missing = if install {
+            IfMissing::Install
+        } else {
+            IfMissing::Fail
+        };
         self
     }
 
@@ -139,35 +119,18 @@ impl ListenerBuilder {
         if pool.is_closed() {
             return Err(Error::Closed);
         }
-        install::check_schema(pool, config.runtime_install).await?;
+        setup::check_schema(pool, config.if_missing).await?;
         let is_direct = direct.is_some();
         let (dialer, session) = Dialer::connect(pool, direct).await?;
 
         let proxied = is_direct || !dialer.hears_bell;
-        let on_demand = || Db {
-            pool: session::side_pool(pool, None, 1),
-            proxied,
-        };
-        let shutdown = CancellationToken::new();
-        let shared = Arc::new(Shared {
-            db: Db {
-                pool: pool.clone(),
-                proxied,
-            },
-            spare: on_demand(),
-            reserve: on_demand(),
-            config,
-            registry: Default::default(),
-            shutdown: shutdown.clone(),
-            work: Default::default(),
-            holder: Default::default(),
-            health: watch::Sender::new(Health::Up),
-        });
-        tokio::spawn(hub::run(Arc::clone(&shared), dialer, session));
-        tokio::spawn(cleanup::run(Arc::clone(&shared)));
+        let handle = Handle::new(config, Db::new(pool, proxied));
+        let fanouts = Arc::default();
+        let health = supervisor::start(&handle.shared, &fanouts, dialer, session);
         Ok(Listener {
-            shared,
-            _stop: Arc::new(shutdown.drop_guard()),
+            handle,
+            fanouts,
+            health,
         })
     }
 }

@@ -1,41 +1,29 @@
-//! The task that removes old events.
+//! Removing old events.
 
-use std::sync::Arc;
+use std::convert::Infallible;
 
-use sqlx::Row;
+use crate::db::limits;
+use crate::error::Error;
+use crate::shared::Shared;
+use crate::{protocol, telemetry};
 
-use super::Shared;
-use crate::db::{PATIENCE, seconds};
-use crate::{Result, telemetry};
-
-pub(super) async fn run(shared: Arc<Shared>) {
+/// Cleans up at each interval, in steps until nothing is left to remove.
+pub(super) async fn run(shared: &Shared) -> Infallible {
     let Some(interval) = shared.config.cleanup_interval else {
-        return;
+        return std::future::pending().await;
     };
-    let work = async {
-        loop {
-            match step(&shared).await {
-                Ok(0) | Err(crate::Error::Closed) => {}
-                Ok(removed) => {
-                    telemetry::cleaned(removed);
-                    continue;
-                }
-                Err(error) => telemetry::cleanup_failed(&error),
+    loop {
+        let mut connection = shared.db.connection(limits::CLEANUP_STEP);
+        let removed = protocol::cleanup(&mut connection, shared.config.retention).await;
+        drop(connection);
+        match removed {
+            Ok(0) | Err(Error::Closed) => {}
+            Ok(removed) => {
+                telemetry::cleaned(removed);
+                continue;
             }
-            tokio::time::sleep(interval).await;
+            Err(error) => telemetry::cleanup_failed(&error),
         }
-    };
-    shared.shutdown.run_until_cancelled(work).await;
-}
-
-async fn step(shared: &Shared) -> Result<u64> {
-    let query = sqlx::query("SELECT pgevents.cleanup(make_interval(secs => $1))")
-        .bind(seconds(shared.config.retention));
-    Ok(shared
-        .db
-        .link(PATIENCE * 64)
-        .one(query)
-        .await?
-        .try_get::<i64, _>(0)?
-        .unsigned_abs())
+        tokio::time::sleep(interval).await;
+    }
 }

@@ -1,29 +1,31 @@
 //! The listener: one connection that learns of new events for a whole process.
+//!
+//! The `supervisor` keeps a `session` open and reports health. On that session the `poller` asks
+//! for everything in one query, and then sleeps as the `bell` and the `timers` allow.
 
 mod bell;
 mod builder;
 mod cleanup;
-mod hub;
-mod install;
-mod registry;
+mod health;
+mod poller;
 mod session;
+mod supervisor;
+mod timers;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
-use std::time::Duration;
 
 use sqlx::PgPool;
 use tokio::sync::watch;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 
-pub(crate) use builder::Config;
-pub use builder::{ListenerBuilder, Overflow};
-pub(crate) use install::run_ddl;
-pub(crate) use registry::{Registry, Waiter};
+pub use builder::ListenerBuilder;
+pub use health::Health;
 
-use crate::db::{Db, Link, PATIENCE};
-use crate::{ConsumerBuilder, Error, Event, Result, StreamBuilder, TextRow};
+use crate::consumer::ConsumerBuilder;
+use crate::error::Result;
+use crate::event::{Event, TextRow};
+use crate::setup::{self, Open};
+use crate::shared::Handle;
+use crate::stream::{Fanouts, StreamBuilder};
 
 /// Delivers events to a process's streams and consumers. Make one and clone it.
 ///
@@ -34,43 +36,8 @@ use crate::{ConsumerBuilder, Error, Event, Result, StreamBuilder, TextRow};
 /// streams and consumers.
 #[derive(Clone)]
 pub struct Listener {
-    shared: Arc<Shared>,
-    _stop: Arc<DropGuard>,
-}
-
-/// Whether a [`Listener`] can reach the database.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Health {
-    /// Events are flowing.
-    Up,
-    /// The last try failed, and the listener keeps trying. Streams will catch up.
-    Down(Error),
-    /// The listener has stopped.
-    Closed,
-}
-
-impl Health {
-    /// Whether this is [`Health::Up`].
-    pub fn is_up(&self) -> bool {
-        matches!(self, Self::Up)
-    }
-}
-
-/// What the listener's tasks share with its handles.
-pub(crate) struct Shared {
-    pub db: Db,
-    /// A connection that is opened on demand, for calls that cannot wait for the user's pool.
-    pub spare: Db,
-    /// Another, for streams that read for themselves: see [`Self::reading`].
-    reserve: Db,
-    pub config: Config,
-    pub registry: Registry,
-    pub shutdown: CancellationToken,
-    /// Work that a shutdown lets finish: running handlers, and batches being given back.
-    pub work: TaskTracker,
-    /// The backend whose end also ends this process's leases, or 0.
-    pub holder: AtomicI32,
+    handle: Handle,
+    fanouts: Arc<Fanouts>,
     health: watch::Sender<Health>,
 }
 
@@ -87,16 +54,16 @@ impl Listener {
 
     /// The listener's health, now and as it changes.
     pub fn health(&self) -> watch::Receiver<Health> {
-        self.shared.health.subscribe()
+        self.health.subscribe()
     }
 
     /// Ends every stream, lets running handlers finish their event, and closes the connection.
     pub async fn close(&self) {
-        self.shared.shutdown.cancel();
+        self.handle.shared.shutdown.cancel();
         // It fails only if the sender is gone, and `self` holds that.
         let _ = self
             .health()
-            .wait_for(|health| matches!(health, Health::Closed))
+            .wait_for(|health| matches!(health, Health::Closed | Health::Failed(_)))
             .await;
     }
 
@@ -119,91 +86,24 @@ impl Listener {
     /// # Ok(()) }
     /// ```
     pub fn consumer<I: Send + 'static>(&self, name: impl Into<String>) -> ConsumerBuilder<I> {
-        ConsumerBuilder::new(self, name.into())
+        ConsumerBuilder::new(self.handle.clone(), name.into())
     }
 
     /// The events of any stream, by its name, with rows as text. A message is an insert of a row
     /// with the columns `kind`, `key` and `payload`.
     pub fn text_events(&self, stream: impl Into<String>) -> StreamBuilder<Event<TextRow>> {
-        StreamBuilder::new(self, crate::decode::text(stream.into()))
+        self.stream(setup::text(stream.into()))
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.shared
-    }
-
-    pub(crate) fn db(&self) -> &Db {
-        &self.shared.db
-    }
-
-    pub(crate) fn config(&self) -> &Config {
-        &self.shared.config
+    pub(crate) fn stream<I>(&self, open: Open<I>) -> StreamBuilder<I> {
+        StreamBuilder::new(self.handle.clone(), Arc::clone(&self.fanouts), open)
     }
 }
 
 impl std::fmt::Debug for Listener {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Listener")
-            .field("health", &*self.shared.health.borrow())
+            .field("health", &*self.health.borrow())
             .finish_non_exhaustive()
-    }
-}
-
-impl Shared {
-    /// Runs `work`, unless the listener is closed first.
-    pub async fn until_closed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.shutdown
-            .run_until_cancelled(work)
-            .await
-            .unwrap_or(Err(Error::Closed))
-    }
-
-    /// The pool for a stream's own reads. Whoever waits for the stream may be holding the last of
-    /// the user's connections.
-    pub fn reading(&self) -> &Db {
-        let pool = &self.db.pool;
-        if pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections() {
-            &self.reserve
-        } else {
-            &self.db
-        }
-    }
-
-    pub fn tries(&self) -> Tries {
-        Tries {
-            delays: self.config.backoff.iter(),
-            limit: PATIENCE,
-        }
-    }
-}
-
-/// The pauses between tries at one thing, and the time that each is allowed.
-pub(crate) struct Tries {
-    delays: exponential_backoff::IntoIter,
-    pub limit: Duration,
-}
-
-impl Tries {
-    pub fn link(&self, db: &Db) -> Link {
-        db.link(self.limit)
-    }
-
-    /// Waits before the next try. A query that timed out may just be large, so it gets longer.
-    pub async fn pause(&mut self, error: &Error) {
-        if matches!(error, Error::Database(error) if matches!(&**error, sqlx::Error::Io(io) if io.kind() == std::io::ErrorKind::TimedOut))
-        {
-            self.limit = (self.limit * 2).min(PATIENCE * 64);
-        }
-        tokio::time::sleep(self.delays.next().flatten().unwrap_or(PATIENCE)).await;
-    }
-
-    /// Waits if the error is transient, and returns it if not.
-    pub async fn absorb(&mut self, error: Error) -> Result<()> {
-        if !error.is_transient() {
-            return Err(error);
-        }
-        tracing::debug!(%error, "trying again");
-        self.pause(&error).await;
-        Ok(())
     }
 }

@@ -1,18 +1,22 @@
 //! A stream's options.
 
+use std::sync::Arc;
+
 use futures::StreamExt;
 use futures::future::BoxFuture;
 
-use super::follower::Follower;
-use super::inbox::Batch;
-use super::{EventStream, Filter};
-use crate::decode::Open;
-use crate::{Event, Listener, Position, Result};
+use super::buffer::Batch;
+use super::reader::StreamReader;
+use super::{EventStream, Fanouts, Filter};
+use crate::setup::Open;
+use crate::shared::Handle;
+use crate::{Event, Position, Result};
 
 /// Options for an [`EventStream`]. Await it to get the stream.
 #[must_use = "await this to get the stream"]
 pub struct StreamBuilder<I> {
-    listener: Listener,
+    handle: Handle,
+    fanouts: Arc<Fanouts>,
     open: Open<I>,
     current_rows: bool,
     after: Option<Position>,
@@ -20,9 +24,10 @@ pub struct StreamBuilder<I> {
 }
 
 impl<I> StreamBuilder<I> {
-    pub(crate) fn new(listener: &Listener, open: Open<I>) -> Self {
+    pub(crate) fn new(handle: Handle, fanouts: Arc<Fanouts>, open: Open<I>) -> Self {
         Self {
-            listener: listener.clone(),
+            handle,
+            fanouts,
             open,
             current_rows: false,
             after: None,
@@ -63,19 +68,22 @@ impl<I: Clone + Send + Sync + 'static> IntoFuture for StreamBuilder<I> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self {
-            listener,
+            handle,
+            fanouts,
             open,
             current_rows,
             after,
             filters,
         } = self;
         Box::pin(async move {
+            let shared = &handle.shared;
             let start = async {
-                Follower::start(&listener, open(&listener).await?, current_rows, after).await
+                let fanout = fanouts.of(open(&shared.db, shared.config.if_missing).await?);
+                StreamReader::start(handle.clone(), fanout, current_rows, after).await
             };
-            let follower = listener.shared().until_closed(start).await?;
-            let batches = futures::stream::unfold(follower, |mut follower| async move {
-                Some((follower.next().await?, follower))
+            let reader = shared.until_closed(start).await?;
+            let batches = futures::stream::unfold(reader, |mut reader| async move {
+                Some((reader.next().await?, reader))
             });
             Ok(EventStream {
                 batch: Batch::default(),

@@ -1,25 +1,27 @@
 //! Live streams.
 //!
-//! A stream is *attached* while the listener's one poll feeds its inbox. It attaches only between
+//! A stream is *attached* while the listener's one poll fills its buffer. It attaches only between
 //! two windows of that poll, and whatever lies between its own cursor and that point (after a
 //! position, the current rows, an overflow or a crash) it reads for itself.
 
+mod buffer;
 mod builder;
 mod catch_up;
 mod current_rows;
-mod feed;
-mod follower;
-mod inbox;
+mod fanout;
+mod read_ahead;
+mod reader;
+mod registry;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures::stream::{BoxStream, FusedStream, Stream, StreamExt};
 
+use buffer::Batch;
 pub use builder::StreamBuilder;
-pub(crate) use catch_up::joined;
-pub(crate) use feed::{AnyFeed, Feed};
-use inbox::Batch;
+pub(crate) use fanout::AnyFanout;
+pub(crate) use registry::Fanouts;
 
 use crate::Result;
 
@@ -28,8 +30,9 @@ type Filter<I> = Box<dyn FnMut(&I) -> bool + Send>;
 /// Committed events, each once and in order: [`Event`](crate::Event)s or [`Message`](crate::Message)s.
 ///
 /// It waits out lost connections. Where events are missing or unreadable it yields an
-/// [`Error`](crate::Error) and goes on. It ends only when its listener or pool is closed, or
-/// under [`Overflow::Disconnect`](crate::Overflow::Disconnect).
+/// [`Error`](crate::Error) and goes on. It ends only when its listener or pool is closed, under
+/// [`Overflow::Disconnect`](crate::Overflow::Disconnect), or after yielding the error with which
+/// its listener [failed](crate::Health::Failed).
 ///
 /// # Cancel safety
 ///

@@ -6,7 +6,7 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo};
 use sqlx::{Encode, Postgres, Type};
 
-use crate::db::Timestamp;
+use crate::event::Timestamp;
 
 /// The type in which a column's values are sent. The server is the reader's bottleneck, so the
 /// types that are cheap to parse here go already parsed.

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::decode::Decoded;
-use crate::outbox::{Cursor, Page};
+use crate::event::Cursor;
+use crate::protocol::Page;
 use crate::{Error, Overflow, Result};
 
 const MAX_BYTES: usize = 32 << 20;
@@ -97,7 +98,7 @@ pub(super) enum Delivery<I> {
     Failed(Error),
 }
 
-pub(super) struct Inbox<I> {
+pub(super) struct Buffer<I> {
     queue: Mutex<Queue<I>>,
     filled: Notify,
     capacity: usize,
@@ -115,11 +116,11 @@ struct Queue<I> {
 pub(super) enum Offer {
     Taken,
     Dropped,
-    /// The inbox wants no more.
+    /// The buffer wants no more.
     Refused,
 }
 
-impl<I> Inbox<I> {
+impl<I> Buffer<I> {
     pub fn new(capacity: usize, overflow: Overflow) -> Self {
         let queue = Queue {
             deliveries: VecDeque::new(),

@@ -6,45 +6,50 @@ use std::sync::{Arc, Weak};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::inbox::{Batch, Delivery, Inbox, Offer};
-use crate::db::Link;
+use super::buffer::{Batch, Buffer, Delivery, Offer};
+use crate::db::TimedConnection;
 use crate::decode::{Source, StreamInfo};
-use crate::outbox::{Cursor, Page};
+use crate::event::Cursor;
+use crate::protocol::Page;
 use crate::{Error, Result, telemetry};
 
-/// Hands a decoded page, which follows the given cursor, to a feed's streams.
+/// Hands a decoded page, which follows the given cursor, to a fanout's streams.
 pub(crate) type Deliver = Box<dyn FnOnce(&Cursor) + Send>;
 
-/// A [`Feed`], as the hub sees it.
-pub(crate) trait AnyFeed: Any + Send + Sync {
+/// A [`Fanout`], as the poller sees it.
+pub(crate) trait AnyFanout: Any + Send + Sync {
     fn id(&self) -> i32;
     fn is_topic(&self) -> bool;
     /// Whether any stream is attached.
     fn is_read(&self) -> bool;
     fn has_joiners(&self) -> bool;
-    /// The hub is about to take a snapshot. Streams that have asked by now attach at it.
+    /// The poller is about to take a snapshot. Streams that have asked by now attach at it.
     fn open_window(&self);
-    /// The hub has delivered everything up to `cursor`.
+    /// The poller has delivered everything up to `cursor`.
     fn close_window(&self, cursor: &Cursor);
-    fn prepare<'a>(&'a self, link: &'a mut Link, page: &'a Page) -> BoxFuture<'a, Result<Deliver>>;
+    fn prepare<'a>(
+        &'a self,
+        connection: &'a mut TimedConnection,
+        page: &'a Page,
+    ) -> BoxFuture<'a, Result<Deliver>>;
     /// Leaves the attached streams to go on from `cursor` by themselves.
     fn detach(&self, cursor: &Cursor);
     fn fail(&self, error: &Error);
 }
 
-pub(crate) struct Feed<I> {
+pub(crate) struct Fanout<I> {
     pub(super) info: Arc<StreamInfo>,
     source: Mutex<Arc<dyn Source<I>>>,
     members: Arc<Mutex<Members<I>>>,
 }
 
 struct Members<I> {
-    joining: Vec<Weak<Inbox<I>>>,
-    admitted: Vec<Weak<Inbox<I>>>,
-    attached: Vec<Weak<Inbox<I>>>,
+    joining: Vec<Weak<Buffer<I>>>,
+    admitted: Vec<Weak<Buffer<I>>>,
+    attached: Vec<Weak<Buffer<I>>>,
 }
 
-impl<I: 'static> Feed<I> {
+impl<I: 'static> Fanout<I> {
     pub fn new(source: Arc<dyn Source<I>>) -> Self {
         let members = Members {
             joining: Vec::new(),
@@ -67,19 +72,19 @@ impl<I: 'static> Feed<I> {
         Arc::clone(&self.source.lock())
     }
 
-    pub(super) fn join(&self, inbox: &Arc<Inbox<I>>) {
-        self.members.lock().joining.push(Arc::downgrade(inbox));
+    pub(super) fn join(&self, buffer: &Arc<Buffer<I>>) {
+        self.members.lock().joining.push(Arc::downgrade(buffer));
     }
 }
 
-fn tell<I>(inboxes: &[Weak<Inbox<I>>], delivery: impl Fn() -> Delivery<I>) {
-    inboxes
+fn tell<I>(buffers: &[Weak<Buffer<I>>], delivery: impl Fn() -> Delivery<I>) {
+    buffers
         .iter()
         .filter_map(Weak::upgrade)
-        .for_each(|inbox| inbox.push(delivery()));
+        .for_each(|buffer| buffer.push(delivery()));
 }
 
-impl<I: Send + Sync + 'static> AnyFeed for Feed<I> {
+impl<I: Send + Sync + 'static> AnyFanout for Fanout<I> {
     fn id(&self) -> i32 {
         self.info.id
     }
@@ -93,7 +98,7 @@ impl<I: Send + Sync + 'static> AnyFeed for Feed<I> {
             .lock()
             .attached
             .iter()
-            .any(|inbox| inbox.strong_count() > 0)
+            .any(|buffer| buffer.strong_count() > 0)
     }
 
     fn has_joiners(&self) -> bool {
@@ -109,24 +114,28 @@ impl<I: Send + Sync + 'static> AnyFeed for Feed<I> {
         let members = &mut *self.members.lock();
         if !members.admitted.is_empty() {
             tell(&members.admitted, || Delivery::Attached(cursor.clone()));
-            members.attached.retain(|inbox| inbox.strong_count() > 0);
+            members.attached.retain(|buffer| buffer.strong_count() > 0);
             members.attached.append(&mut members.admitted);
         }
     }
 
-    fn prepare<'a>(&'a self, link: &'a mut Link, page: &'a Page) -> BoxFuture<'a, Result<Deliver>> {
+    fn prepare<'a>(
+        &'a self,
+        connection: &'a mut TimedConnection,
+        page: &'a Page,
+    ) -> BoxFuture<'a, Result<Deliver>> {
         Box::pin(async move {
-            let batch = Batch::new(page, self.source().decode(link, page).await?);
+            let batch = Batch::new(page, self.source().decode(connection, page).await?);
             let (members, info) = (Arc::clone(&self.members), Arc::clone(&self.info));
             let deliver = move |from: &Cursor| {
                 if batch.range.is_empty() {
                     return;
                 }
-                members.lock().attached.retain(|inbox| {
-                    let Some(inbox) = inbox.upgrade() else {
+                members.lock().attached.retain(|buffer| {
+                    let Some(buffer) = buffer.upgrade() else {
                         return false;
                     };
-                    let offer = inbox.offer(batch.clone(), from);
+                    let offer = buffer.offer(batch.clone(), from);
                     if offer != Offer::Taken {
                         telemetry::overflowed(&info.name);
                     }
@@ -145,8 +154,8 @@ impl<I: Send + Sync + 'static> AnyFeed for Feed<I> {
 
     fn fail(&self, error: &Error) {
         let members = self.members.lock();
-        for inboxes in [&members.joining, &members.admitted, &members.attached] {
-            tell(inboxes, || Delivery::Failed(error.clone()));
+        for buffers in [&members.joining, &members.admitted, &members.attached] {
+            tell(buffers, || Delivery::Failed(error.clone()));
         }
     }
 }

@@ -8,10 +8,10 @@ use bytes::{Buf, TryGetError};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
-use super::{Cursor, Step, record};
-use crate::db::Timestamp;
-use crate::event::event_id;
-use crate::{Meta, Position, Result};
+use super::cursor::Step;
+use super::record;
+use crate::error::Result;
+use crate::event::{Cursor, Meta, Position, Timestamp, event_id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -83,8 +83,25 @@ fn next_record(records: &[u8], offset: &mut usize) -> sqlx::Result<Range<usize>>
 }
 
 impl Page {
-    /// From the columns of a `pgevents.page`. Raises the step's witness to the events read.
-    pub fn from_row(row: &PgRow, step: &mut Step) -> Result<Self> {
+    /// From a row with whole entries of the outbox, which come in any order and may reach past
+    /// either end of the step. Raises the step's newest transaction to the entries read.
+    pub(super) fn from_outbox(row: &PgRow, step: &mut Step) -> Result<Self> {
+        let mut page = Self::from_row(row, &mut step.window)?;
+        let (after_seq, last_seq) = (step.window.after_seq, step.last_seq);
+        page.events
+            .retain(|event| event.seq > after_seq && event.seq <= last_seq);
+        page.events.sort_by_key(|event| event.seq);
+        page.end = step.ends_window.then(|| Arc::new(step.next()));
+        Ok(page)
+    }
+
+    /// From a row with events of a consumer's queue, which come in the order of their delivery.
+    pub(super) fn from_queue(row: &PgRow, mut cursor: Cursor) -> Result<Self> {
+        Self::from_row(row, &mut cursor)
+    }
+
+    /// From the columns of a `pgevents.page`.
+    fn from_row(row: &PgRow, window: &mut Cursor) -> Result<Self> {
         let bytes = |name| {
             row.try_get::<Option<&[u8]>, _>(name)
                 .map(Option::unwrap_or_default)
@@ -95,25 +112,16 @@ impl Page {
         while !heads.is_empty() {
             let (first, count) = RawEvent::from_head(&mut heads, next_record(notes, &mut note)?)
                 .map_err(|error| sqlx::Error::Decode(error.into()))?;
-            step.window.witness = step.window.witness.max(first.xid);
+            window.newest_transaction = window.newest_transaction.max(first.xid);
             first.unpack(count, data, &mut offset, &mut events)?;
         }
-        let mut page = Self {
+        Ok(Self {
             events,
             data: data.to_vec(),
             notes: notes.to_vec(),
-            window: Arc::new(step.window.clone()),
-            end: step.complete.then(|| Arc::new(step.next())),
-        };
-
-        // A consumer's queue comes in order. The outbox comes as whole entries, in any order.
-        let first = page.events.first();
-        if first.is_some_and(|event| page.note(event, Note::Attempts).is_none()) {
-            page.events
-                .retain(|event| event.seq > step.window.after && event.seq <= step.last);
-            page.events.sort_by_key(|event| event.seq);
-        }
-        Ok(page)
+            window: Arc::new(window.clone()),
+            end: None,
+        })
     }
 
     /// A run of `count` current rows, or one marker. `read` is how many events came before.
@@ -195,7 +203,7 @@ impl Page {
         if let Some(Ok(stored)) = self.note(event, Note::Position).map(|text| text.parse()) {
             return stored;
         }
-        let (window, after) = match &self.end {
+        let (window, after_seq) = match &self.end {
             Some(end) if is_last => (end, Some(0)),
             _ => (
                 &self.window,
@@ -205,7 +213,7 @@ impl Page {
         Position {
             stream: event.stream,
             window: Arc::clone(window),
-            after,
+            after_seq,
         }
     }
 }

@@ -1,0 +1,294 @@
+//! One poll for all streams and consumers, then a wait for the bell.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use sqlx::postgres::{PgListener, PgNotification};
+
+use super::bell::{Bell, Locks};
+use super::timers::Alarm;
+use crate::db::{TimedConnection, limits};
+use crate::error::Result;
+use crate::event::Cursor;
+use crate::protocol::{self, BellLocks, Heartbeat, PAGE_EVENTS, Poll, Polled, Reading, Ring};
+use crate::shared::Shared;
+use crate::stream::{AnyFanout, Fanouts};
+
+/// What outlives a connection.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// What the attached streams have been given. `None` before the first poll.
+    cursor: Option<Cursor>,
+    alarm: Alarm,
+}
+
+/// The state of one connection.
+pub(super) struct Poller<'a> {
+    shared: &'a Shared,
+    fanouts: &'a Fanouts,
+    connection: &'a mut TimedConnection,
+    progress: &'a mut Progress,
+    bell: Bell,
+    held_locks: Vec<i64>,
+    /// The streams that the bell is for, in order.
+    watched: Vec<i32>,
+    next_heartbeat: Instant,
+    /// Whether the last poll left nothing to fetch.
+    caught_up: bool,
+}
+
+/// Whom one poll is for. Ids are in order, each once.
+struct Audience {
+    fanouts: Vec<Arc<dyn AnyFanout>>,
+    /// The streams that have an attached reader.
+    read: Vec<i32>,
+    /// The streams that consumers read.
+    consumed: Vec<i32>,
+    consumers: Vec<i32>,
+}
+
+fn distinct(ids: impl Iterator<Item = i32>) -> Vec<i32> {
+    BTreeSet::from_iter(ids).into_iter().collect()
+}
+
+impl Audience {
+    fn watched(&self) -> Vec<i32> {
+        let live = self.fanouts.iter().map(|fanout| fanout.id());
+        distinct(live.chain(self.consumed.iter().copied()))
+    }
+
+    /// A delayed message rings like any other, and its reader must then learn when it is due.
+    fn may_read_messages(&self) -> bool {
+        !self.consumed.is_empty() || self.fanouts.iter().any(|fanout| fanout.is_topic())
+    }
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(
+        shared: &'a Shared,
+        fanouts: &'a Fanouts,
+        connection: &'a mut TimedConnection,
+        progress: &'a mut Progress,
+        hears_bell: bool,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            shared,
+            fanouts,
+            connection,
+            progress,
+            bell: Bell::new(hears_bell, now),
+            held_locks: Vec::new(),
+            watched: Vec::new(),
+            next_heartbeat: now,
+            caught_up: false,
+        }
+    }
+
+    /// Fetches and delivers one page, wakes the consumers that have work, and tends the timers.
+    pub async fn poll(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let audience = self.audience(started);
+        let is_heartbeat = started >= self.next_heartbeat;
+        let locks = self.bell.locks(started, is_heartbeat);
+
+        let polled = self.ask(&audience, locks, is_heartbeat).await?;
+        self.held_locks = polled.held_locks;
+        self.shared.wake(|waiter| {
+            let is_active = |stream| polled.active_streams.contains(stream);
+            polled.ready_consumers.contains(&waiter.consumer)
+                || waiter.streams.iter().any(is_active)
+        });
+        let events = polled
+            .reading
+            .page
+            .events
+            .len()
+            .max(polled.active_streams.len());
+        self.deliver(polled.reading, &audience).await?;
+
+        let now = Instant::now();
+        self.bell.polled(now, locks, polled.arming, events);
+        if polled.contended {
+            self.bell.let_go(now);
+        }
+        if is_heartbeat {
+            self.next_heartbeat = now + self.shared.config.poll_interval;
+        }
+        if let Some(timers) = polled.timers {
+            self.progress.alarm.tend(self.connection, timers).await?;
+        }
+        self.bell.poll_took(started.elapsed());
+        let has_joiners = audience.fanouts.iter().any(|fanout| fanout.has_joiners());
+        self.caught_up = self.is_between_windows() && !has_joiners;
+        Ok(())
+    }
+
+    fn is_between_windows(&self) -> bool {
+        self.progress
+            .cursor
+            .as_ref()
+            .is_none_or(Cursor::is_between_windows)
+    }
+
+    /// Works out whom the next poll is for. If it will take a snapshot, the streams that have
+    /// asked to join by now will attach at that.
+    fn audience(&mut self, now: Instant) -> Audience {
+        let (fanouts, waiters) = (self.fanouts.all(), self.shared.waiters());
+        if self.is_between_windows() {
+            fanouts.iter().for_each(|fanout| fanout.open_window());
+        }
+        let read = fanouts.iter().filter(|fanout| fanout.is_read());
+        let audience = Audience {
+            read: distinct(read.map(|fanout| fanout.id())),
+            consumed: distinct(waiters.iter().flat_map(|waiter| &waiter.streams).copied()),
+            consumers: distinct(waiters.iter().map(|waiter| waiter.consumer)),
+            fanouts,
+        };
+        let watched = audience.watched();
+        if watched != self.watched {
+            self.bell.disturb(now);
+            self.watched = watched;
+        }
+        audience
+    }
+
+    async fn ask(
+        &mut self,
+        audience: &Audience,
+        locks: Locks,
+        is_heartbeat: bool,
+    ) -> Result<Polled> {
+        let buffer = i32::try_from(self.shared.config.buffer).unwrap_or(i32::MAX);
+        let alarm_is_due = self.progress.alarm.is_due(Instant::now());
+        let poll = Poll {
+            read: &audience.read,
+            consumed: &audience.consumed,
+            cursor: self.progress.cursor.as_ref(),
+            max_events: buffer.min(PAGE_EVENTS),
+            bell: match locks {
+                Locks::Keep => BellLocks::Keep,
+                Locks::Take => BellLocks::Take(&self.watched),
+                Locks::Release => BellLocks::Release,
+            },
+            held_locks: &self.held_locks,
+            timers: is_heartbeat || alarm_is_due || audience.may_read_messages(),
+            heartbeat: is_heartbeat.then(|| Heartbeat {
+                consumers: audience.consumers.clone(),
+                check_contention: self.bell.take_ringing(),
+            }),
+        };
+        protocol::poll(self.connection, &poll).await
+    }
+
+    /// Gives the page to the fanouts, and moves the cursor past it.
+    async fn deliver(&mut self, reading: Reading, audience: &Audience) -> Result<()> {
+        if let Some(from) = &self.progress.cursor {
+            hand_out(self.connection, &reading, from, audience).await?;
+        }
+        if reading.next.is_between_windows() {
+            audience
+                .fanouts
+                .iter()
+                .for_each(|fanout| fanout.close_window(&reading.next));
+        }
+        self.progress.cursor = Some(reading.next);
+        Ok(())
+    }
+
+    /// Returns when there is reason to poll, which is at once unless the last poll caught up.
+    pub async fn wait(&mut self) -> Result<()> {
+        if self.caught_up {
+            self.connection.limit = limits::FIRST_TRY;
+            self.sleep().await?;
+        }
+        // What rang before the next poll begins is answered by it.
+        while let Some(notification) = self
+            .connection
+            .listener()
+            .and_then(PgListener::next_buffered)
+        {
+            self.hear(&notification);
+        }
+        Ok(())
+    }
+
+    async fn sleep(&mut self) -> Result<()> {
+        let now = Instant::now();
+        let deadline = (now + self.bell.pause(now)).min(self.next_heartbeat);
+        let deadline = self
+            .progress
+            .alarm
+            .next
+            .map_or(deadline, |alarm| alarm.min(deadline));
+        let mut timeout = std::pin::pin!(tokio::time::sleep_until(deadline.into()));
+        while let Some(listener) = self.connection.listener() {
+            let notification = tokio::select! {
+                () = &mut timeout => break,
+                () = self.shared.reader_joined.notified() => break,
+                notification = listener.try_recv() => notification?,
+            };
+            let lost = || sqlx::Error::Io(std::io::ErrorKind::ConnectionReset.into());
+            if self.hear(&notification.ok_or_else(lost)?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes note of a ring, and returns whether it calls for a poll.
+    fn hear(&mut self, notification: &PgNotification) -> bool {
+        let now = Instant::now();
+        let concerns_us = match Ring::parse(notification) {
+            None => return false,
+            Some(Ring::Everyone) => {
+                self.bell.disturb(now);
+                self.progress.alarm.next = Some(now);
+                true
+            }
+            Some(Ring::Stream(stream)) => {
+                if self
+                    .watched
+                    .iter()
+                    .any(|id| protocol::share_a_lane(*id, stream))
+                {
+                    self.bell.rang(now);
+                    self.shared.wake(|waiter| waiter.streams.contains(&stream));
+                }
+                self.watched.contains(&stream) || self.bell.pause(now).is_zero()
+            }
+        };
+        concerns_us && !self.bell.is_busy()
+    }
+}
+
+/// Decodes a page for each fanout that has events in it. Nothing is handed over until all is
+/// decoded, so a page that fails can be read again.
+async fn hand_out(
+    connection: &mut TimedConnection,
+    reading: &Reading,
+    from: &Cursor,
+    audience: &Audience,
+) -> Result<()> {
+    let runs = reading.page.events.chunk_by(|a, b| a.stream == b.stream);
+    let present: BTreeSet<i32> = runs.map(|run| run[0].stream).collect();
+    let mut deliveries = Vec::new();
+    for fanout in &audience.fanouts {
+        if audience.read.binary_search(&fanout.id()).is_err() {
+            continue;
+        }
+        if reading.lost.contains(&fanout.id()) {
+            fanout.detach(from);
+        } else if present.contains(&fanout.id()) {
+            match fanout.prepare(connection, &reading.page).await {
+                Ok(delivery) => deliveries.push(delivery),
+                Err(error) if error.is_transient() => return Err(error),
+                // Its readers will meet the error on their own, and hold up no one else.
+                Err(_) => fanout.detach(from),
+            }
+        }
+    }
+    deliveries.into_iter().for_each(|deliver| deliver(from));
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! Leasing a consumer's next batch.
+
+use std::time::Duration;
+
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, Row};
+use uuid::Uuid;
+
+use super::batch::UNATTENDED;
+use super::cursor::{self, Step};
+use super::{Leased, PAGE_BYTES, Page, record, seconds, time_until};
+use crate::db::TimedConnection;
+use crate::error::Result;
+
+pub(crate) struct Checkout<'a> {
+    /// The id that the batch will have.
+    pub batch: Leased<'a>,
+    pub max_events: i32,
+    pub lease: Duration,
+    /// The backend whose end also ends the lease.
+    pub holder: Option<i32>,
+}
+
+pub(crate) struct CheckedOut {
+    pub offered: Offered,
+    /// The batches that were taken back from workers that died or outstayed their lease.
+    pub reclaimed: Vec<Uuid>,
+}
+
+pub(crate) enum Offered {
+    Batch(Page),
+    /// Nothing was leased. A retry is due, or another worker's lease ends, after this long.
+    NothingFor(Duration),
+    /// Nothing was leased, and only a new event can change that.
+    Nothing,
+}
+
+/// Where a batch's events are stored.
+enum Storage {
+    /// A range of the outbox that begins at the consumer's cursor.
+    Outbox { last_seq: i64 },
+    /// Rows of the consumer's queue.
+    Queue,
+}
+
+pub(crate) async fn checkout(
+    connection: &mut TimedConnection,
+    call: &Checkout<'_>,
+) -> Result<CheckedOut> {
+    let query = sqlx::query(AssertSqlSafe(format!(
+        "SELECT epoch, done, upto, after, at, last, (page).*, reclaimed::text[], wait, {UNATTENDED}
+         FROM pgevents.checkout($1, $2::uuid, $3, $4, make_interval(secs => $5), $6)",
+    )))
+    .bind(call.batch.consumer)
+    .bind(call.batch.id.to_string())
+    .bind(call.max_events)
+    .bind(PAGE_BYTES)
+    .bind(seconds(call.lease))
+    .bind(call.holder);
+    let row = connection.fast_one(query).await?;
+    let reclaimed: Option<Vec<String>> = row.try_get("reclaimed")?;
+    Ok(CheckedOut {
+        offered: offered(&row)?,
+        reclaimed: reclaimed
+            .iter()
+            .flatten()
+            .filter_map(|id| id.parse().ok())
+            .collect(),
+    })
+}
+
+fn offered(row: &PgRow) -> Result<Offered> {
+    let window = cursor::from_row(row)?;
+    let page = match storage(row)? {
+        Storage::Queue => Page::from_queue(row, window)?,
+        Storage::Outbox { last_seq } => Page::from_outbox(
+            row,
+            &mut Step {
+                window,
+                last_seq,
+                ends_window: false,
+            },
+        )?,
+    };
+    if !page.events.is_empty() {
+        return Ok(Offered::Batch(page));
+    }
+    Ok(time_until(row.try_get("wait")?).map_or(Offered::Nothing, Offered::NothingFor))
+}
+
+fn storage(row: &PgRow) -> Result<Storage> {
+    // BRIDGE: for the column `from_queue`. Only a queued event's note has a third field.
+    let notes: Option<&[u8]> = row.try_get("notes")?;
+    let first_note = notes.and_then(|notes| notes.get(..record::length(notes)?));
+    let from_queue = record::fields(first_note.unwrap_or_default()).count() > 2;
+
+    if from_queue {
+        return Ok(Storage::Queue);
+    }
+    let last_seq: Option<i64> = row.try_get("last")?;
+    Ok(Storage::Outbox {
+        last_seq: last_seq.unwrap_or_default(),
+    })
+}
