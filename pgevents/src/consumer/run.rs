@@ -65,11 +65,14 @@ impl<I: Send + 'static> Consumer<I> {
                     tracing::warn!(consumer = ?instance.name, "another instance took this one's batch over");
                 }
                 Err(Error::Closed) => return Ok(()),
-                // If the listener stops meanwhile, the next turn of the loop says why.
-                Err(error) => {
-                    let pause = shared.shutdown.run_until_cancelled(retry.absorb(error));
-                    pause.await.transpose()?;
+                Err(error) if error.is_transient() => {
+                    // If the listener stops meanwhile, the next turn of the loop says why.
+                    shared
+                        .shutdown
+                        .run_until_cancelled(retry.absorb(error))
+                        .await;
                 }
+                Err(error) => return Err(error),
             }
         }
     }
