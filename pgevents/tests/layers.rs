@@ -99,7 +99,7 @@ fn imports_run_one_way() {
     let root = code(&source("lib.rs"));
     let mut home = BTreeMap::from(LAYERS.map(|module| (module, module)));
     for (module, names) in root
-        .split("pub use ")
+        .split("\npub use ")
         .skip(1)
         .filter_map(|path| path.split_once("::"))
     {

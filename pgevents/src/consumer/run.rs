@@ -62,7 +62,8 @@ impl<I: Send + 'static> Consumer<I> {
                 Ok(()) => retry = shared.retry(),
                 Err(Error::Gap { .. }) => {}
                 Err(Error::LeaseLost) => {
-                    tracing::warn!(consumer = ?instance.name, "another instance took this one's batch over");
+                    let consumer = &instance.name;
+                    tracing::warn!(?consumer, "another instance took this one's batch over");
                 }
                 Err(Error::Closed) => return Ok(()),
                 Err(error) if error.is_transient() => {

@@ -105,7 +105,8 @@ impl<'a, H> Runner<'a, H> {
         while let Some((seq, item)) = items.pop_front() {
             chunk.events += 1;
             if let Err(failure) = self.handle_event(item, tx.as_deref_mut()).await {
-                tracing::debug!(consumer = ?self.instance.name, error = ?failure.reason, "the handler failed");
+                let (consumer, error) = (&self.instance.name, &failure.reason);
+                tracing::debug!(?consumer, ?error, "the handler failed");
                 chunk.failed = Some((seq, failure.reason));
                 return match tx {
                     Some(tx) => undo_event(self.instance, tx, batch, failure.interrupted).await,

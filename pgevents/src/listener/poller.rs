@@ -17,7 +17,7 @@ use crate::stream::{AnyFanout, Fanouts};
 
 /// What outlives a connection.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct Carryover {
     /// What the attached streams have been given. `None` before the first poll.
     cursor: Option<Cursor>,
     alarm: Alarm,
@@ -28,7 +28,7 @@ pub(super) struct Poller<'a> {
     shared: &'a Shared,
     fanouts: &'a Fanouts,
     connection: &'a mut TimedConnection,
-    progress: &'a mut Progress,
+    carryover: &'a mut Carryover,
     bell: Bell,
     held_locks: Vec<i64>,
     /// The streams that the bell is for, in order.
@@ -69,7 +69,7 @@ impl<'a> Poller<'a> {
         shared: &'a Shared,
         fanouts: &'a Fanouts,
         connection: &'a mut TimedConnection,
-        progress: &'a mut Progress,
+        carryover: &'a mut Carryover,
         hears_bell: bool,
     ) -> Self {
         let now = Instant::now();
@@ -77,7 +77,7 @@ impl<'a> Poller<'a> {
             shared,
             fanouts,
             connection,
-            progress,
+            carryover,
             bell: Bell::new(hears_bell, now),
             held_locks: Vec::new(),
             watched: Vec::new(),
@@ -117,7 +117,7 @@ impl<'a> Poller<'a> {
             self.next_heartbeat = now + self.shared.config.poll_interval;
         }
         if let Some(timers) = polled.timers {
-            self.progress.alarm.tend(self.connection, timers).await?;
+            self.carryover.alarm.tend(self.connection, timers).await?;
         }
         self.bell.poll_took(started.elapsed());
         let has_joiners = audience.fanouts.iter().any(|fanout| fanout.has_joiners());
@@ -126,7 +126,7 @@ impl<'a> Poller<'a> {
     }
 
     fn is_between_windows(&self) -> bool {
-        self.progress
+        self.carryover
             .cursor
             .as_ref()
             .is_none_or(Cursor::is_between_windows)
@@ -161,11 +161,11 @@ impl<'a> Poller<'a> {
         is_heartbeat: bool,
     ) -> Result<Polled> {
         let buffer = i32::try_from(self.shared.config.buffer).unwrap_or(i32::MAX);
-        let alarm_is_due = self.progress.alarm.is_due(Instant::now());
+        let alarm_is_due = self.carryover.alarm.is_due(Instant::now());
         let poll = Poll {
             read: &audience.read,
             consumed: &audience.consumed,
-            cursor: self.progress.cursor.as_ref(),
+            cursor: self.carryover.cursor.as_ref(),
             max_events: buffer.min(PAGE_EVENTS),
             bell: match locks {
                 Locks::Keep => BellLocks::Keep,
@@ -184,7 +184,7 @@ impl<'a> Poller<'a> {
 
     /// Gives the page to the fanouts, and moves the cursor past it.
     async fn deliver(&mut self, reading: Reading, audience: &Audience) -> Result<()> {
-        if let Some(from) = &self.progress.cursor {
+        if let Some(from) = &self.carryover.cursor {
             hand_out(self.connection, &reading, from, audience).await?;
         }
         if reading.next.is_between_windows() {
@@ -193,7 +193,7 @@ impl<'a> Poller<'a> {
                 .iter()
                 .for_each(|fanout| fanout.close_window(&reading.next));
         }
-        self.progress.cursor = Some(reading.next);
+        self.carryover.cursor = Some(reading.next);
         Ok(())
     }
 
@@ -218,7 +218,7 @@ impl<'a> Poller<'a> {
         let now = Instant::now();
         let deadline = (now + self.bell.pause(now)).min(self.next_heartbeat);
         let deadline = self
-            .progress
+            .carryover
             .alarm
             .next
             .map_or(deadline, |alarm| alarm.min(deadline));
@@ -244,7 +244,7 @@ impl<'a> Poller<'a> {
             None => return false,
             Some(Ring::Everyone) => {
                 self.bell.disturb(now);
-                self.progress.alarm.next = Some(now);
+                self.carryover.alarm.next = Some(now);
                 true
             }
             Some(Ring::Stream(stream)) => {

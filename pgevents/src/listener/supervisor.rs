@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::cleanup;
 use super::health::{Health, HealthReporter};
-use super::poller::{Poller, Progress};
+use super::poller::{Carryover, Poller};
 use super::session::{Dialer, Session};
 use crate::db::{Retry, limits};
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ struct Supervisor {
     fanouts: Arc<Fanouts>,
     dialer: Dialer,
     session: Option<Session>,
-    progress: Progress,
+    carryover: Carryover,
     retry: Retry,
     health: HealthReporter,
 }
@@ -39,7 +39,7 @@ pub(super) fn start(
         fanouts: Arc::clone(fanouts),
         dialer,
         session: Some(session),
-        progress: Progress::default(),
+        carryover: Carryover::default(),
         retry: shared.retry(),
         health: HealthReporter::new(Arc::clone(shared)),
     };
@@ -88,7 +88,7 @@ impl Supervisor {
             &self.shared,
             &self.fanouts,
             &mut session.connection,
-            &mut self.progress,
+            &mut self.carryover,
             self.dialer.hears_bell,
         );
         poller.poll().await?;

@@ -58,7 +58,8 @@ impl Alarm {
                 Err(error) => {
                     let key = [due.schedule.name, due.schedule.cron, due.schedule.time_zone];
                     if !self.unreadable.contains(&key) {
-                        tracing::error!(schedule = ?key[0], %error, "cannot work out a schedule's next time");
+                        let [schedule, ..] = &key;
+                        tracing::error!(?schedule, %error, "cannot work out a schedule's next time");
                     }
                     unreadable.insert(key);
                 }

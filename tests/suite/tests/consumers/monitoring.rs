@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
-use pgevents::{PgMessage, admin};
-use pgevents_tests::{Fixture, Item, soon};
+use pgevents::{Listener, PgEvent, PgMessage, admin};
+use pgevents_testdb::Proxy;
+use pgevents_tests::{Fixture, Item, eventually, soon};
 
 use crate::support::{NEVER, Packed, Shipped, consumer, drain, id, insert, packed, stats};
 
 #[tokio::test]
 async fn figures_count_events_not_packs() -> Result<()> {
     let f = packed().await?;
-    let builder = <Packed as pgevents::PgEvent>::consumer(&f.listener, "c");
+    let builder = Packed::consumer(&f.listener, "c");
     let mut consumer = builder.batch_size(10).retry_delay(NEVER).await?;
     let fresh = stats(&f, "c").await?;
     assert_eq!(
@@ -138,6 +139,7 @@ async fn metrics_count_deliveries_retries_dead_letters_and_takeovers() -> Result
         ("dead_letters_total", 2),
         ("decode_errors_total", 1),
         ("delivered_total", 4),
+        ("gaps_total", 0),
         ("lag_seconds", 3),
         ("retries_total", 1),
         ("takeovers_total", 1),
@@ -149,4 +151,61 @@ async fn metrics_count_deliveries_retries_dead_letters_and_takeovers() -> Result
             .into()
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn every_counter_starts_at_zero() -> Result<()> {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let f = Fixture::items().await?;
+    let _readers = (
+        consumer(&f.listener).await?,
+        Item::events(&f.listener).await?,
+    );
+    let metrics = recorder.snapshotter().snapshot().into_vec();
+    let zeros = metrics
+        .iter()
+        .filter(|(.., value)| *value == DebugValue::Counter(0));
+    let mut names: Vec<_> = zeros.map(|(key, ..)| key.key().name()).collect();
+    names.sort_unstable();
+    let expected = "cleanup_errors cleanup_removed dead_letters decode_errors decode_errors \
+                    delivered delivered gaps gaps overflows reconnects retries takeovers";
+    assert_eq!(
+        names,
+        Vec::from_iter(
+            expected
+                .split(' ')
+                .map(|name| format!("pgevents_{name}_total"))
+        )
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn up_means_that_every_open_listener_is() -> Result<()> {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let is_up = || {
+        let metrics = recorder.snapshotter().snapshot().into_vec();
+        let up = metrics
+            .into_iter()
+            .find(|(key, ..)| key.key().name() == "pgevents_up");
+        up.is_some_and(|(.., value)| value == DebugValue::Gauge(1.0.into()))
+    };
+    let f = Fixture::new().await?;
+    let proxy = Proxy::start(&f.db)?;
+    let cut_off = Listener::connect(&f.db.via(proxy.port())?.pool().await?).await?;
+    proxy.freeze();
+    proxy.reset();
+    soon(cut_off.health().wait_for(|health| !health.is_up())).await??;
+    let _healthy = Listener::connect(&f.pool).await?;
+    assert!(!is_up());
+
+    cut_off.close().await;
+    // The listeners of other tests count too, and one may be down for a moment.
+    eventually(async || {
+        Listener::connect(&f.pool).await?.close().await;
+        Ok(is_up())
+    })
+    .await
 }

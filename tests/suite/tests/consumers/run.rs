@@ -190,20 +190,29 @@ async fn closing_lets_the_event_in_hand_commit_and_gives_back_the_rest() -> Resu
 #[tokio::test]
 async fn a_slow_handler_keeps_its_lease() -> Result<()> {
     let f = ledger::fixture().await?;
+    f.sql("CREATE TABLE slow ()").await?;
     let mut slow = consumer(&f.listener).lease(Duration::from_secs(2)).await?;
     insert(&f, 1, 1).await?;
+    let mut calls = 0;
     let running = slow.run(async |event, tx| {
+        calls += 1;
         let rival = keep_ledger(consumer(&f.listener).await?);
-        let first_end: String = f
-            .scalar("SELECT (leases[1]).until::text FROM pgevents.cursors")
-            .await?;
-        let renewed = format!("SELECT last_seen > '{first_end}' FROM pgevents.cursors");
-        eventually(async || f.scalar(&renewed).await).await?;
-        assert_eq!(f.scalar::<i64>("SELECT count(*) FROM applied").await?, 0);
+        let first_end = std::time::SystemTime::now() + Duration::from_secs(2);
+        // Until a renewal comes after the first lease would have ended, or the rival takes over.
+        eventually(async || {
+            let outlived = stats(&f, "c").await?.last_seen > Some(first_end);
+            Ok(outlived || ledger::ids(&f).await? == [1])
+        })
+        .await?;
         rival.abort();
-        ledger::apply(tx, &event).await
+        ledger::apply(tx, &event).await?;
+        execute(tx, "INSERT INTO slow DEFAULT VALUES").await
     });
     finish(&f, running).await?;
+    assert_eq!(
+        (calls, f.scalar::<i64>("SELECT count(*) FROM slow").await?),
+        (1, 1)
+    );
     ledger::assert_exact(&f).await
 }
 

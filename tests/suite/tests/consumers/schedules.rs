@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use pgevents::{Error, Listener, PgMessage, Schedule, admin};
-use pgevents_tests::Fixture;
+use pgevents_tests::{Fixture, Log};
 
 use crate::support::{Shipped, drain};
 
@@ -99,5 +99,24 @@ async fn a_schedule_is_read_in_its_time_zone_and_replaced_by_name() -> Result<()
             "{cron} {zone}: {refused:?}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_schedule_that_cannot_be_read_is_reported_once_and_holds_up_no_other() -> Result<()> {
+    let log = Log::capture()?;
+    let f = Fixture::new().await?;
+    let mut consumer = Shipped::consumer(&f.listener, "c").await?;
+    Schedule::new("lost", "0 0 1 1 *", &MESSAGE)?
+        .save(&f.pool)
+        .await?;
+    f.sql("UPDATE pgevents.schedules SET time_zone = 'Mars/Base', next_at = '2001-01-01 UTC'")
+        .await?;
+    Schedule::new("tick", "* * * * * *", &MESSAGE)?
+        .save(&f.pool)
+        .await?;
+    drain(&mut consumer, 2).await?;
+    assert_eq!(log.count("cannot work out")?, 1);
+    assert_eq!(admin::status(&f.pool).await?[0].subject, "schedule lost");
     Ok(())
 }

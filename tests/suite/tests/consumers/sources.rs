@@ -165,3 +165,42 @@ async fn set_sources_keeps_the_consumers_place_and_the_batch_that_is_out() -> Re
     assert_eq!(drain(&mut wider().await?, 2).await?, [3, 4]);
     Ok(())
 }
+
+/// Adds a source under an old instance, which goes on with its own. Returns the attempt at which a
+/// new instance then gets the new source's event.
+async fn attempt_after_an_old_instance(max_attempts: u32) -> Result<u32> {
+    let f = Fixture::items().await?;
+    let delay = std::time::Duration::from_millis(500);
+    let mut old = consumer(&f.listener)
+        .max_attempts(max_attempts)
+        .retry_delay(delay)
+        .await?;
+    let sources = r#"["public.items", {"topic": "orders", "kinds": ["shipped"]}]"#;
+    f.sql(&format!("SELECT pgevents.set_sources('c', '{sources}')"))
+        .await?;
+    Shipped::send_batch(&f.pool, &[Shipped { order: 7 }, Shipped { order: 7 }]).await?;
+    insert(&f, 1, 1).await?;
+    assert_eq!(ids(&drain(&mut old, 1).await?), [1]);
+    let left = stats(&f, "c").await?;
+    assert_eq!((left.pending, left.dead_letters), (2, 0));
+
+    let mut new = (f
+        .listener
+        .consumer("c")
+        .table(|item: Event<Item>| item.meta().attempt))
+    .messages(|shipped: Message<Shipped>| shipped.meta().attempt)
+    .await?;
+    Ok(drain(&mut new, 2).await?[0])
+}
+
+#[tokio::test]
+async fn an_old_instance_leaves_a_new_sources_events_to_a_new_one() -> Result<()> {
+    attempt_after_an_old_instance(5).await.map(drop)
+}
+
+#[tokio::test]
+#[ignore = "needs pgevents.postpone"]
+async fn an_old_instance_uses_no_attempt_of_a_new_sources_event() -> Result<()> {
+    assert_eq!(attempt_after_an_old_instance(1).await?, 1);
+    Ok(())
+}

@@ -1,11 +1,9 @@
 //! PgBouncer in transaction mode.
 
-use std::fs;
-
 use anyhow::Result;
 use pgevents::{Action, Listener, PgEvent};
 use pgevents_testdb::{Database, PgBouncer};
-use pgevents_tests::{Item, eventually, take};
+use pgevents_tests::{Item, Log, eventually, take};
 
 use crate::support::*;
 
@@ -31,11 +29,7 @@ async fn nothing_is_left_behind(db: &Database) -> Result<()> {
 
 #[tokio::test]
 async fn behind_a_pooler_the_listener_polls_says_so_once_and_takes_no_lock() -> Result<()> {
-    let log = tempfile::NamedTempFile::new()?;
-    let logger = tracing_subscriber::fmt()
-        .with_writer(log.reopen()?)
-        .finish();
-    let _logging = tracing::subscriber::set_default(logger);
+    let log = Log::capture()?;
     let db = database().await?;
     let Some(pooler) = PgBouncer::start(&db)? else {
         return Ok(());
@@ -43,7 +37,7 @@ async fn behind_a_pooler_the_listener_polls_says_so_once_and_takes_no_lock() -> 
     let listener = listen(&pooler, settings().buffer(500)).await?;
     read_in_every_way(&db, &listener).await?;
     assert_eq!(lockers(&db).await?, 0);
-    assert_eq!(fs::read_to_string(&log)?.matches("PgBouncer").count(), 1);
+    assert_eq!(log.count("PgBouncer")?, 1);
     listener.close().await;
     nothing_is_left_behind(&db).await
 }
@@ -60,4 +54,30 @@ async fn a_direct_connection_has_the_bell_beside_a_pooler() -> Result<()> {
     assert_eq!(lockers(&db).await?, 1);
     listener.close().await;
     nothing_is_left_behind(&db).await
+}
+
+#[tokio::test]
+async fn the_rings_of_writers_do_not_hide_a_pooler() -> Result<()> {
+    const LISTENERS: usize = 12;
+    let log = Log::capture()?;
+    let db = database().await?;
+    let Some(pooler) = PgBouncer::start(&db)? else {
+        return Ok(());
+    };
+    let mut writer = db.connect().await?;
+    run(&mut writer, "SET synchronous_commit = off").await?;
+    let ringing = async {
+        let burst =
+            "DO $$ BEGIN FOR i IN 1..200 LOOP NOTIFY pgevents, '1'; COMMIT; END LOOP; END $$";
+        loop {
+            run(&mut writer, burst).await?;
+        }
+    };
+    let connecting = (0..LISTENERS).map(|_| listen(&pooler, settings()));
+    tokio::select! {
+        failure = ringing => return failure,
+        listeners = futures::future::try_join_all(connecting) => drop(listeners?),
+    }
+    assert_eq!(log.count("PgBouncer")?, LISTENERS);
+    Ok(())
 }
