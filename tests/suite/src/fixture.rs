@@ -2,8 +2,19 @@
 
 use anyhow::Result;
 use pgevents::{Listener, PgEvent};
-use pgevents_testdb::Database;
+use pgevents_testdb::{Database, Login};
 use sqlx::{AssertSqlSafe, PgPool, Postgres};
+
+use crate::releases::V1_INSTALL_SQL;
+
+/// Installs the pgevents schema. With `PGEVENTS_UPGRADED=1` it installs version 1 and upgrades it,
+/// so that any test can run on an upgraded database.
+pub async fn install(db: &Login) -> Result<()> {
+    if std::env::var_os("PGEVENTS_UPGRADED").is_some_and(|value| value == "1") {
+        db.execute(V1_INSTALL_SQL).await?;
+    }
+    db.execute(pgevents::INSTALL_SQL).await
+}
 
 /// The row that most tests use.
 #[derive(Clone, Debug, PartialEq, Eq, sqlx::FromRow, serde::Serialize, PgEvent)]
@@ -38,7 +49,7 @@ impl Fixture {
 
     /// Installs pgevents in `db`.
     pub async fn on(db: Database) -> Result<Self> {
-        db.execute(pgevents::INSTALL_SQL).await?;
+        install(&db).await?;
         let pool = db.pool().await?;
         Ok(Self {
             listener: Listener::connect(&pool).await?,
