@@ -3,9 +3,13 @@
 use anyhow::Result;
 use pgevents::{Listener, PgEvent};
 use pgevents_testdb::{Database, Login};
-use sqlx::{AssertSqlSafe, PgPool, Postgres};
+use sqlx::{PgPool, Postgres};
 
 use crate::releases::V1_INSTALL_SQL;
+use crate::{run, scalar};
+
+/// SQL that watches a table in each way, makes the topic `notes`, and subscribes `c` to them all.
+pub const EACH_KIND: &str = include_str!("each_kind.sql");
 
 /// Installs the pgevents schema. With `PGEVENTS_UPGRADED=1` it installs version 1 and upgrades it,
 /// so that any test can run on an upgraded database.
@@ -14,6 +18,14 @@ pub async fn install(db: &Login) -> Result<()> {
         db.execute(V1_INSTALL_SQL).await?;
     }
     db.execute(pgevents::INSTALL_SQL).await
+}
+
+/// A new database with the pgevents schema and no listener, owned by a role that is no superuser.
+pub async fn installed() -> Result<(Database, PgPool)> {
+    let db = Database::fresh().await?.unprivileged().await?;
+    install(&db).await?;
+    let pool = db.pool().await?;
+    Ok((db, pool))
 }
 
 /// The row that most tests use.
@@ -74,10 +86,7 @@ impl Fixture {
 
     /// Runs statements, in one transaction unless they say otherwise.
     pub async fn sql(&self, sql: &str) -> Result<()> {
-        sqlx::raw_sql(AssertSqlSafe(sql))
-            .execute(&self.pool)
-            .await?;
-        Ok(())
+        run(&self.pool, sql).await
     }
 
     /// The one value that a query gives.
@@ -85,8 +94,6 @@ impl Fixture {
     where
         T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres> + Send + Unpin,
     {
-        Ok(sqlx::query_scalar(AssertSqlSafe(sql))
-            .fetch_one(&self.pool)
-            .await?)
+        scalar(&self.pool, sql).await
     }
 }

@@ -3,24 +3,14 @@
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
-use pgevents::{Change, Consumer, Listener, PgEvent, PgMessage, admin};
+use pgevents::{Change, Listener, PgEvent, PgMessage, admin};
 use pgevents_testdb::{Database, tool};
-use pgevents_tests::{Item, soon};
+use pgevents_tests::{Item, consume};
 
 #[derive(serde::Serialize, serde::Deserialize, PgMessage)]
 #[pg_message(topic = "notes")]
 struct Note {
     text: String,
-}
-
-async fn receive<I: Send + 'static>(consumer: &mut Consumer<I>, count: usize) -> Result<Vec<I>> {
-    let mut items = Vec::new();
-    while items.len() < count {
-        let (batch, tx) = soon(consumer.receive()).await??;
-        items.extend(batch);
-        tx.commit().await?;
-    }
-    Ok(items)
 }
 
 #[tokio::test]
@@ -45,7 +35,7 @@ async fn version_1_keeps_its_events_cursors_retries_dead_letters_and_schedules()
     assert!(admin::replay(&pool, "rows", letter.id).await?);
     db.execute("INSERT INTO items VALUES (4, 40)").await?;
 
-    let events = receive(&mut Item::consumer(&listener, "rows").await?, 5).await?;
+    let events = consume(&mut Item::consumer(&listener, "rows").await?, 5).await?;
     let item = |id, value| Item { id, value };
     let expected = [
         (Change::Insert(item(3, 0)), 2),
@@ -66,7 +56,7 @@ async fn version_1_keeps_its_events_cursors_retries_dead_letters_and_schedules()
         .collect();
     assert_eq!(found, expected);
 
-    let notes = receive(&mut Note::consumer(&listener, "notes").await?, 3).await?;
+    let notes = consume(&mut Note::consumer(&listener, "notes").await?, 3).await?;
     let found: Vec<_> = notes
         .iter()
         .map(|note| (note.text.as_str(), note.key()))
