@@ -3,9 +3,9 @@
 use anyhow::Result;
 use pgevents::{Error, Listener, PgEvent};
 use pgevents_testdb::Database;
-use pgevents_tests::{Fixture, Item, next, take};
+use pgevents_tests::{Fixture, Item, assert_refused, next, setup_error, take};
 
-use crate::mirror::{ITEMS, Mirror, assert_refused, setup_error};
+use crate::mirror::{ITEMS, Mirror};
 use crate::validation::sql_fix;
 
 #[derive(Clone, Debug, PartialEq, sqlx::FromRow, PgEvent)]

@@ -4,9 +4,9 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use pgevents::{Event, EventStream, Listener, PgEvent};
 use pgevents_testdb::Database;
-use pgevents_tests::{Item, eventually, soon, take};
+use pgevents_tests::{Item, eventually, setup_error, soon, take};
 
-use crate::mirror::{ITEMS, Mirror, Row, setup_error};
+use crate::mirror::{ITEMS, Mirror, Row};
 
 both_ways! {
     items(table = "items", when = "id > 0") { id: i64, value: i64 }

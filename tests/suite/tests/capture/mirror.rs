@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::ops::Deref;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use pgevents::{Change, Error, Event, EventStream, PgEvent};
 use pgevents_migrate::{quote_ident, quote_literal};
 use pgevents_tests::{Fixture, next};
@@ -84,22 +84,6 @@ pub fn letters<T>(items: &Items<T>) -> String {
         }
     }
     letters
-}
-
-/// The cause and the fix of a setup error.
-pub fn setup_error<T>(result: pgevents::Result<T>) -> Result<(String, String)> {
-    match result {
-        Err(Error::Setup { cause, fix, .. }) => Ok((cause, fix)),
-        Err(other) => bail!("not a setup error: {other}"),
-        Ok(_) => bail!("it was not refused"),
-    }
-}
-
-/// Checks that SQL failed, and said `words`.
-#[track_caller]
-pub fn assert_refused(result: Result<()>, words: &str) {
-    let said = format!("{:#}", result.expect_err(words));
-    assert!(said.contains(words), "{said:?} lacks {words:?}");
 }
 
 pub struct Mirror<T> {
@@ -186,7 +170,8 @@ impl<T: Row> Mirror<T> {
         Ok(())
     }
 
-    async fn table(&self) -> Result<Vec<T>> {
+    /// The table as `query_as` reads it.
+    pub async fn table(&self) -> Result<Vec<T>> {
         let query = sqlx::query_as(AssertSqlSafe(self.query.as_str())).persistent(false);
         Ok(query.fetch_all(&self.pool).await?)
     }
@@ -198,11 +183,4 @@ impl<T> Deref for Mirror<T> {
     fn deref(&self) -> &Fixture {
         &self.fixture
     }
-}
-
-/// The server's major version.
-pub async fn version(fixture: &Fixture) -> Result<i32> {
-    fixture
-        .scalar("SELECT current_setting('server_version_num')::int / 10000")
-        .await
 }

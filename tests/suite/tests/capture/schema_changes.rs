@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use pgevents::{Error, PgEvent};
-use pgevents_tests::{Fixture, Item, next, take};
+use pgevents_tests::{Fixture, Item, assert_refused, next, setup_error, take};
 
-use crate::mirror::{ITEMS, Mirror, Row, assert_refused, drain, letters, setup_error};
+use crate::mirror::{ITEMS, Mirror, Row, drain, letters};
 use crate::values::Wire;
 
 both_ways! {

@@ -3,9 +3,11 @@
 use anyhow::Result;
 use pgevents::{Listener, PgEvent};
 use pgevents_testdb::Server;
-use pgevents_tests::{Fixture, Item, eventually, soon, take};
+use pgevents_tests::{
+    Fixture, Item, assert_refused, eventually, major_version, setup_error, soon, take,
+};
 
-use crate::mirror::{ITEMS, Mirror, Row, assert_refused, setup_error, version};
+use crate::mirror::{ITEMS, Mirror, Row};
 
 both_ways! {
     items(table = "items") { id: i64, value: i64 }
@@ -32,7 +34,7 @@ async fn a_transaction_can_be_prepared_while_a_listener_sleeps<T: Row>() -> Resu
 /// Before PostgreSQL 17 the queue's size is fixed at 8 GB, which is too much to fill here.
 #[tokio::test]
 async fn a_full_notification_queue_fails_no_write() -> Result<()> {
-    if version(&Fixture::new().await?).await? < 17 {
+    if major_version(&Fixture::new().await?.pool).await? < 17 {
         eprintln!("skipped: this server has no max_notify_queue_pages");
         return Ok(());
     }

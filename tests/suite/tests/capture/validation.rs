@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use pgevents::{Listener, PgEvent};
 use pgevents_testdb::Database;
-use pgevents_tests::{Fixture, Item, take};
+use pgevents_tests::{Fixture, Item, assert_refused, install, setup_error, take};
 
-use crate::mirror::{ITEMS, assert_refused, setup_error};
+use crate::mirror::ITEMS;
 
 /// The SQL that ends the fix of the error that `T` gets, whose cause must say `words`.
 pub async fn sql_fix<T: PgEvent>(listener: &Listener, words: &str) -> Result<String> {
@@ -21,9 +21,10 @@ async fn a_missing_or_newer_schema_is_named() -> Result<()> {
     let (cause, fix) = setup_error(Listener::connect(&pool).await)?;
     assert!(cause.contains("not installed") && fix.contains("sqlx migrate run"));
 
-    db.execute(pgevents::INSTALL_SQL).await?;
+    install(&db).await?;
     db.execute(
-        "CREATE OR REPLACE FUNCTION pgevents.version() RETURNS integer LANGUAGE sql RETURN 99",
+        "CREATE OR REPLACE FUNCTION pgevents.version() RETURNS integer LANGUAGE sql RETURN 99;
+         CREATE OR REPLACE FUNCTION pgevents.oldest_client() RETURNS integer LANGUAGE sql RETURN 99",
     )
     .await?;
     let (cause, fix) = setup_error(Listener::connect(&pool).await)?;

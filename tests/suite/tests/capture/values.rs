@@ -188,3 +188,44 @@ async fn a_value_that_cannot_be_decoded_spoils_only_its_event() -> Result<()> {
     }
     Ok(())
 }
+
+both_ways! {
+    fragile(table = "fragile") { moment: Option<Wire>, markup: Option<Wire> }
+    a_time_in_any_zone_reads_back_the_same_or_not_at_all,
+    xml_reads_back_the_same_or_not_at_all,
+}
+
+/// Each insert must give the row that `query_as` gives, or else a decode error.
+async fn same_or_undecodable<T: Row>(inserts: &[String]) -> Result<()> {
+    let mut m = Mirror::<T>::new("CREATE TABLE fragile (moment timestamptz, markup xml)").await?;
+    for insert in inserts {
+        match &*m.events(&format!("TRUNCATE fragile; {insert}")).await? {
+            "TE" => {}
+            "TI" => assert_eq!(m.rows(), m.table().await?, "{insert}"),
+            other => panic!("{insert} gave {other}"),
+        }
+    }
+    Ok(())
+}
+
+async fn a_time_in_any_zone_reads_back_the_same_or_not_at_all<T: Row>() -> Result<()> {
+    let insert = |zone| {
+        format!(
+            "SET LOCAL TimeZone = '{zone}';
+             INSERT INTO fragile (moment) VALUES ('2024-02-03 04:05:06+00')"
+        )
+    };
+    same_or_undecodable::<T>(&["X+101", "X-101", "X+16", "X-100:30", "X+1:02:03"].map(insert)).await
+}
+
+async fn xml_reads_back_the_same_or_not_at_all<T: Row>() -> Result<()> {
+    let values = [
+        r"\n<a/>",
+        r"\n\n<a/>",
+        r"\n\n\ntext",
+        r#"<?xml version="1.0"?>\n\n<a/>"#,
+        r#"<?xml version="1.1" standalone="yes"?>\n<a/>"#,
+    ];
+    let insert = |value| format!("INSERT INTO fragile (markup) VALUES (E'{value}')");
+    same_or_undecodable::<T>(&values.map(insert)).await
+}

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use pgevents::admin;
-use pgevents_tests::soon;
+use pgevents_tests::{assert_refused, soon};
 
-use crate::mirror::{ITEMS, Mirror, Row, assert_refused};
+use crate::mirror::{ITEMS, Mirror, Row};
 
 both_ways! {
     items(table = "items") { id: i64, value: i64 }

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use pgevents::PgEvent;
-use pgevents_tests::Fixture;
+use pgevents_tests::{Fixture, assert_refused, major_version};
 use sqlx::postgres::PgPoolCopyExt;
 
-use crate::mirror::{ITEMS, Mirror, Row, assert_refused, version};
+use crate::mirror::{ITEMS, Mirror, Row};
 
 both_ways! {
     items(table = "items") { id: i64, value: i64 }
@@ -34,7 +34,7 @@ async fn each_row_that_really_changed_is_one_event<T: Row>() -> Result<()> {
         ("WITH gone AS (DELETE FROM items WHERE id = 104 RETURNING *) INSERT INTO items SELECT * FROM gone", "DI"),
     ])
     .await?;
-    if version(&m).await? >= 15 {
+    if major_version(&m.pool).await? >= 15 {
         let merge = "MERGE INTO items USING (VALUES (101), (102), (5)) s (id) ON items.id = s.id
                      WHEN MATCHED AND s.id = 101 THEN DELETE WHEN MATCHED THEN UPDATE SET value = 7
                      WHEN NOT MATCHED THEN INSERT VALUES (s.id, 5)";
@@ -137,6 +137,15 @@ async fn packed_is_refused_where_it_would_miss_or_misorder_changes() -> Result<(
             format!("{ITEMS}; ALTER TABLE items ADD FOREIGN KEY (value) REFERENCES items"),
             "to itself",
         ),
+        // One DELETE of both parents would give the row's update after its deletion.
+        (
+            format!(
+                "CREATE TABLE parents (id bigint PRIMARY KEY); {ITEMS};
+                 ALTER TABLE items ADD FOREIGN KEY (id) REFERENCES parents ON DELETE CASCADE,
+                                   ADD FOREIGN KEY (value) REFERENCES parents ON DELETE SET NULL"
+            ),
+            "foreign key",
+        ),
     ] {
         assert_refused(fixture.watch::<items::Packed>(&ddl).await, reason);
     }
@@ -166,7 +175,7 @@ async fn generated_columns_are_captured() -> Result<()> {
     m.expect(&steps).await?;
 
     let (fixture, mut kind) = (Fixture::new().await?, "STORED");
-    if version(&fixture).await? >= 18 {
+    if major_version(&fixture.pool).await? >= 18 {
         kind = "VIRTUAL";
         assert_refused(
             fixture.watch::<items::Packed>(&table(kind)).await,
