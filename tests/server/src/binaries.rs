@@ -40,14 +40,22 @@ pub fn installed(package: &str, program: Option<PathBuf>) -> Option<PathBuf> {
     program
 }
 
-fn folder() -> Result<PathBuf> {
-    if let Some(chosen) = env::var_os("PGEVENTS_PG_BIN").filter(|value| !value.is_empty()) {
-        let chosen = std::path::absolute(chosen)?;
-        ensure!(
-            chosen.join("initdb").is_file(),
-            "PGEVENTS_PG_BIN is {}, which has no initdb; set it to PostgreSQL's bin folder",
-            chosen.display()
-        );
+/// The folder of programs that an environment variable names, if it is set.
+pub(crate) fn named_by(variable: &str) -> Result<Option<PathBuf>> {
+    let Some(chosen) = env::var_os(variable).filter(|value| !value.is_empty()) else {
+        return Ok(None);
+    };
+    let chosen = std::path::absolute(chosen)?;
+    ensure!(
+        chosen.join("initdb").is_file(),
+        "{variable} is {}, which has no initdb; set it to PostgreSQL's bin folder",
+        chosen.display()
+    );
+    Ok(Some(chosen))
+}
+
+pub(crate) fn folder() -> Result<PathBuf> {
+    if let Some(chosen) = named_by("PGEVENTS_PG_BIN")? {
         return Ok(chosen);
     }
     on_path()

@@ -11,6 +11,7 @@
 //! |---|---|
 //! | An empty database, on `DATABASE_URL`'s server or one that the process shares | [`Database`] |
 //! | Custom settings, restarts, crashes or a standby | [`Server`] |
+//! | `pg_upgrade`, `pg_createsubscriber` or a copy of the files | [`Server`], [`ColdCopy`] |
 //! | A pooler in transaction mode | [`PgBouncer`] |
 //! | A frozen, reset or redirected socket | [`Proxy`] |
 //! | `psql`, `pg_dump` and the like | [`tool`] |
@@ -19,7 +20,8 @@
 //! Their processes and files go away when this process ends, however it ends.
 //!
 //! PostgreSQL's programs are taken from the folder that `PGEVENTS_PG_BIN` names, or else from
-//! `PATH`, `pg_config` or the usual install folders.
+//! `PATH`, `pg_config` or the usual install folders. `PGEVENTS_OLDER_PG_BIN` names those of an older
+//! major version, to upgrade from.
 
 mod binaries;
 mod database;
@@ -35,4 +37,4 @@ pub use database::Database;
 pub use login::Login;
 pub use pgbouncer::PgBouncer;
 pub use proxy::Proxy;
-pub use server::{Server, ServerBuilder};
+pub use server::{ColdCopy, Server, ServerBuilder};

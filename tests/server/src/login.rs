@@ -1,5 +1,7 @@
 //! The address and credentials of one role in one database.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, anyhow};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgPool};
 use sqlx::{AssertSqlSafe, Connection};
@@ -69,7 +71,23 @@ impl Login {
         })
     }
 
-    pub(crate) fn in_database(&self, name: &str) -> Result<Self> {
+    /// A command for one of PostgreSQL's client programs, which connects with this login.
+    pub fn tool(&self, name: &str) -> Result<Command> {
+        let (host, port) = self.address();
+        let mut command = crate::tool(name)?;
+        command
+            .env_remove("PGHOSTADDR")
+            .env_remove("PGSERVICE")
+            .env("PGHOST", host)
+            .env("PGPORT", port.to_string())
+            .env("PGUSER", self.user())
+            .env("PGPASSWORD", self.password()?)
+            .env("PGDATABASE", self.database_name());
+        Ok(command)
+    }
+
+    /// The same role in another database of the server.
+    pub fn in_database(&self, name: &str) -> Result<Self> {
         self.edited(&["dbname"], |url| {
             url.set_path(name);
             Ok(())

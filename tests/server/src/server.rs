@@ -1,7 +1,12 @@
 //! A private PostgreSQL cluster.
 
+mod cold_copy;
+mod conversions;
+
 use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 use nix::sys::signal::Signal;
@@ -9,7 +14,9 @@ use nix::sys::signal::Signal;
 use crate::login::token;
 use crate::port::Port;
 use crate::sandbox::Sandbox;
-use crate::{Database, Login, tool};
+use crate::{Database, Login, binaries};
+
+pub use cold_copy::ColdCopy;
 
 const DEFAULTS: [(&str, &str); 6] = [
     ("listen_addresses", "127.0.0.1"),
@@ -27,6 +34,9 @@ const DEFAULTS: [(&str, &str); 6] = [
 pub struct ServerBuilder {
     settings: Vec<(String, String)>,
     env: Vec<(OsString, OsString)>,
+    initdb_options: Vec<String>,
+    /// The programs of an older major version, to use in place of the usual ones.
+    older_programs: Option<PathBuf>,
 }
 
 impl ServerBuilder {
@@ -42,12 +52,33 @@ impl ServerBuilder {
         self
     }
 
+    /// Sets the encoding of the cluster's databases, which is otherwise `UTF8`.
+    pub fn encoding(mut self, name: &str) -> Self {
+        self.initdb_options.push(format!("--encoding={name}"));
+        self
+    }
+
+    /// Uses the major version that `PGEVENTS_OLDER_PG_BIN` names, until [`Server::upgrade`].
+    /// `None` means that the variable is not set.
+    pub fn older_version(mut self) -> Result<Option<Self>> {
+        self.older_programs = binaries::named_by("PGEVENTS_OLDER_PG_BIN")?;
+        // Both sides of an upgrade must agree on checksums, and the default changed in 18.
+        self.initdb_options.push("--data-checksums".to_owned());
+        Ok(self.older_programs.is_some().then_some(self))
+    }
+
     /// Creates the cluster and blocks until it accepts connections.
     pub fn start(self) -> Result<Server> {
-        let mut initdb = tool("initdb")?;
+        let login = new_superuser()?;
+        let sandbox = self.initdb(&login)?;
+        self.launch(sandbox, &login)
+    }
+
+    /// Makes a sandbox with a new cluster in its folder `data`.
+    fn initdb(&self, superuser: &Login) -> Result<Sandbox> {
+        let mut initdb = self.tool("initdb")?;
         let mut sandbox = Sandbox::new()?;
-        let password = token();
-        sandbox.write("password", &password)?;
+        sandbox.write("password", &superuser.password()?)?;
         // SCRAM would cost an unoptimised client tens of milliseconds a connection.
         initdb.args([
             "--pgdata=data",
@@ -55,11 +86,28 @@ impl ServerBuilder {
             "--auth=password",
             "--pwfile=password",
         ]);
-        sandbox.run(initdb.args(["--encoding=UTF8", "--locale=C", "--no-sync"]))?;
-        let login = Login::parse(&format!(
-            "postgres://postgres:{password}@127.0.0.1/postgres"
-        ))?;
-        self.launch(sandbox, &login)
+        initdb.args(["--encoding=UTF8", "--locale=C", "--no-sync"]);
+        sandbox.run(initdb.args(&self.initdb_options))?;
+        Ok(sandbox)
+    }
+
+    fn programs(&self) -> Result<PathBuf> {
+        self.older_programs
+            .clone()
+            .map_or_else(binaries::folder, Ok)
+    }
+
+    fn tool(&self, name: &str) -> Result<Command> {
+        Ok(Command::new(self.programs()?.join(name)))
+    }
+
+    /// The server's parameters. Of two with one name, the later counts.
+    fn parameters(&self) -> impl Iterator<Item = (&str, &str)> {
+        let chosen = self
+            .settings
+            .iter()
+            .map(|(name, value)| (&**name, &**value));
+        DEFAULTS.into_iter().chain(chosen)
     }
 
     fn launch(self, sandbox: Sandbox, login: &Login) -> Result<Server> {
@@ -115,14 +163,9 @@ impl Server {
 
     /// Starts a stopped server.
     pub fn start(&mut self) -> Result<()> {
-        let mut postgres = tool("postgres")?;
+        let mut postgres = self.config.tool("postgres")?;
         postgres.args(["-D", "data", "-p", &self.port().to_string()]);
-        let chosen = self
-            .config
-            .settings
-            .iter()
-            .map(|(name, value)| (&**name, &**value));
-        for (name, value) in DEFAULTS.into_iter().chain(chosen) {
+        for (name, value) in self.config.parameters() {
             postgres.args(["-c", &format!("{name}={value}")]);
         }
         postgres.envs(self.config.env.iter().cloned());
@@ -156,7 +199,8 @@ impl Server {
     pub fn standby_via(&self, port: u16) -> Result<Server> {
         let mut sandbox = Sandbox::new()?;
         sandbox.run(
-            tool("pg_basebackup")?
+            self.config
+                .tool("pg_basebackup")?
                 .args([
                     "--pgdata=data",
                     "--write-recovery-conf",
@@ -178,6 +222,14 @@ impl Server {
         let sql = "DO $$ BEGIN ASSERT pg_promote(), 'promotion timed out'; END $$";
         self.superuser.execute(sql).await
     }
+}
+
+/// A login with a new password, and no port yet.
+fn new_superuser() -> Result<Login> {
+    Login::parse(&format!(
+        "postgres://postgres:{}@127.0.0.1/postgres",
+        token()
+    ))
 }
 
 /// Reads `postmaster.pid`, whose first line is the process and whose eighth is its state.
