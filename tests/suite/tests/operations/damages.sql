@@ -20,10 +20,12 @@ CREATE PROCEDURE pg_temp.on_insert_trigger(template text) LANGUAGE sql AS $$
 $$;
 
 CREATE TEMPORARY VIEW our_functions AS
-SELECT oid::regprocedure AS signature, * FROM pg_proc WHERE pronamespace::regnamespace::text ~ '^pgevents';
+SELECT oid::regprocedure AS signature, * FROM pg_proc
+WHERE pronamespace::regnamespace::text ~ '^pgevents';
 
 CREATE TEMPORARY VIEW our_indexes AS
-SELECT i.* FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid WHERE c.relnamespace = 'pgevents'::regnamespace;
+SELECT i.* FROM pg_index i JOIN pg_class c ON c.oid = i.indrelid
+WHERE c.relnamespace = 'pgevents'::regnamespace;
 
 CREATE TEMPORARY VIEW our_seal AS
 SELECT oid::regtype AS name FROM pg_type WHERE typname = 'seal';

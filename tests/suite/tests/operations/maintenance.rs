@@ -2,10 +2,10 @@
 
 use std::process::Stdio;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use pgevents_tests::soon;
 
-use crate::shop::{Cluster, Name, Rewrite, Shop};
+use crate::shop::{Cluster, Name, Rewrite, Shop, Site, UNUSUAL_SETTINGS};
 use crate::support::{busy_shop, skip, young};
 
 /// Checks the readers after steps that are taken while they are behind.
@@ -16,11 +16,7 @@ async fn after(steps: impl AsyncFnOnce(&mut Shop) -> Result<()>) -> Result<()> {
 /// The same in a cluster of its own, where no other test's transactions hold an extension up.
 async fn with(extension: &str, steps: impl AsyncFnOnce(&mut Shop) -> Result<()>) -> Result<()> {
     let cluster = young().await?;
-    if !crate::shop::Site::empty(cluster)
-        .await?
-        .has_extension(extension)
-        .await?
-    {
+    if !Site::empty(cluster).await?.has_extension(extension).await? {
         return skip(&format!("this server has no {extension}"));
     }
     check_after(busy_shop(&Cluster::cloned().await?).await?, steps).await
@@ -46,6 +42,7 @@ cases! {
         shop.rotate_logs().await?;
         shop.rotate_logs().await
     }),
+    rewriting_the_outbox_under_readers_loses_nothing => after(switch_logging_under_readers),
     unusual_settings_change_nothing => after(try_each_setting),
 
     a_dropped_partition_gives_a_gap => after(Shop::drop_partition),
@@ -67,9 +64,9 @@ async fn rename_everything(shop: &mut Shop) -> Result<()> {
 }
 
 async fn try_each_setting(shop: &mut Shop) -> Result<()> {
-    for setting in crate::shop::UNUSUAL_SETTINGS {
+    for setting in UNUSUAL_SETTINGS {
         shop.change_setting(setting).await?;
-        anyhow::Context::context(shop.check_sql_readers().await, setting)?;
+        shop.check_sql_readers().await.context(setting)?;
     }
     Ok(())
 }
@@ -80,6 +77,28 @@ async fn reindex_and_repack(shop: &mut Shop) -> Result<()> {
     shop.rewrite(Rewrite::Repack).await?;
     shop.ensure_healthy().await?;
     shop.repair_needlessly().await
+}
+
+/// Short transactions only, since a rewrite waits for open ones and makes the rest wait for it.
+async fn work(shop: &mut Shop) -> Result<()> {
+    shop.write().await?;
+    shop.read_some().await?;
+    shop.fail_some().await
+}
+
+async fn switch_logging_under_readers(shop: &mut Shop) -> Result<()> {
+    let site = Site::existing(&shop.site.cluster, shop.site.name())?;
+    let switches = tokio::spawn(async move {
+        for unlogged in [true, false].repeat(15) {
+            site.sql(&format!("SELECT pgevents.set_unlogged({unlogged})"))
+                .await?;
+        }
+        anyhow::Ok(())
+    });
+    while !switches.is_finished() {
+        work(shop).await?;
+    }
+    switches.await?
 }
 
 async fn repack_under_readers(shop: &mut Shop) -> Result<()> {
@@ -96,9 +115,7 @@ async fn repack_under_readers(shop: &mut Shop) -> Result<()> {
         .spawn()?;
     soon(async {
         while running.try_wait()?.is_none() {
-            shop.write().await?;
-            shop.read_some().await?;
-            shop.fail_some().await?;
+            work(shop).await?;
         }
         anyhow::Ok(())
     })
@@ -117,7 +134,8 @@ async fn run_partman_thrice(shop: &mut Shop) -> Result<()> {
         shop.run_partman().await?;
         shop.read_some().await?;
     }
-    let partitions = "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'logs'::regclass ORDER BY 1";
+    let partitions = "SELECT inhrelid::regclass::text FROM pg_inherits
+                      WHERE inhparent = 'logs'::regclass ORDER BY 1";
     let partitions: Vec<String> = shop.site.column(partitions).await?;
     assert_eq!(partitions, ["logs_p10", "logs_p20", "logs_p30"]);
     Ok(())

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::shop::{Cluster, Ending, Gap, Method, Name};
+use crate::shop::{Cluster, Ending, Gap, Method, Name, Site};
 use crate::support::{assert_a_new_topic_works, busy_shop, skip, young};
 
 #[tokio::test]
@@ -55,7 +55,7 @@ async fn a_promoted_standby_goes_on_exactly_for_consumers() -> Result<()> {
     let mut shop = busy_shop(&Cluster::cloned().await?).await?;
     let standby = shop.site.cluster.server().standby()?;
     let login = standby.superuser().clone();
-    let copy = crate::shop::Site::existing(&Cluster::of(standby), shop.site.name())?;
+    let copy = Site::existing(&Cluster::of(standby), shop.site.name())?;
     assert!(
         !copy.problems().await?.is_empty(),
         "`status` is healthy on a standby"
@@ -70,7 +70,7 @@ cases! {
     a_switch_over_after_the_subscription_is_dropped => switch_over(Ending::Dropped),
     a_switch_over_after_the_subscription_is_disabled => switch_over(Ending::Disabled),
     a_cold_copy_that_is_put_back_gives_the_live_stream_a_gap => put_back(0),
-    it_does_so_after_the_lost_transaction_ids_are_used_again => put_back(2000),
+    a_cold_copy_gives_it_after_the_lost_transaction_ids_are_used_again => put_back(2000),
 }
 
 async fn switch_over(ending: Ending) -> Result<()> {
@@ -100,5 +100,18 @@ async fn put_back(later_transactions: u32) -> Result<()> {
     shop.go_back_to_cold_copy().await?;
     shop.write().await?;
     shop.site.cluster.age(later_transactions).await?;
+    shop.check().await
+}
+
+#[tokio::test]
+async fn a_cold_copy_that_holds_all_that_was_read_gives_no_gap() -> Result<()> {
+    let mut shop = busy_shop(&Cluster::cloned().await?).await?;
+    shop.site.disconnect().await?;
+    let copy = shop.site.cluster.server().cold_copy()?;
+    shop.site
+        .superuser
+        .execute("INSERT INTO orders VALUES (-1, -1)")
+        .await?;
+    shop.site.cluster.server().put_back(&copy)?;
     shop.check().await
 }

@@ -31,10 +31,20 @@ fn random_operations_leave_every_ledger_exact() -> Result<()> {
     Ok(())
 }
 
+/// Version 1 cannot load a dump of the shop at all, which takes no oracle to see. The rest that is
+/// left out depends on the server, and would change what the seed draws.
+const LEFT_OUT: &str =
+    "restore,restore-older-dump,pg-upgrade,subscription,pg-createsubscriber,pg-repack,pg-partman";
+
 #[test]
 fn the_oracle_catches_version_1() -> Result<()> {
-    let (passed, report) = operations(&["--seed", "1", "--operations", "30", "--release", "v1"])?;
-    assert!(!passed, "{report}");
-    assert!(report.contains("at operation"), "{report}");
+    for (seed, finding) in [
+        ("2", "it got a gap in Visits, although nothing was missed"),
+        ("3", "`status` is healthy, although the database is damaged"),
+    ] {
+        let (passed, report) =
+            operations(&["--release", "v1", "--seed", seed, "--without", LEFT_OUT])?;
+        assert!(!passed && report.contains(finding), "{report}");
+    }
     Ok(())
 }

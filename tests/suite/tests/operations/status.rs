@@ -46,7 +46,8 @@ macro_rules! damages {
 
 damages! {
     a_missing_trigger: StopsCapture, "CALL pg_temp.on_insert_trigger('DROP TRIGGER %I ON orders')";
-    a_disabled_trigger: StopsCapture, "CALL pg_temp.on_insert_trigger('ALTER TABLE orders DISABLE TRIGGER %I')";
+    a_disabled_trigger: StopsCapture,
+        "CALL pg_temp.on_insert_trigger('ALTER TABLE orders DISABLE TRIGGER %I')";
     an_altered_trigger: StopsCapture,
         "CALL pg_temp.on_insert_trigger('
              CREATE OR REPLACE TRIGGER %1$I AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION do_nothing();
@@ -87,7 +88,8 @@ damages! {
                                  FROM our_indexes WHERE NOT indisunique$$)";
     a_missing_primary_key: LosesNothing,
         "CALL pg_temp.run_each($$SELECT format('ALTER TABLE pgevents.outbox DROP CONSTRAINT %I', conname)
-                                 FROM pg_constraint WHERE conrelid = 'pgevents.outbox'::regclass AND contype = 'p'$$)";
+                                 FROM pg_constraint
+                                 WHERE conrelid = 'pgevents.outbox'::regclass AND contype = 'p'$$)";
     invalid_indexes: LosesNothing,
         "UPDATE pg_index SET indisvalid = false WHERE indrelid = 'pgevents.outbox'::regclass";
 
@@ -100,7 +102,8 @@ damages! {
         "ALTER TABLE pgevents.outbox ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY";
     a_trigger_on_our_table: MayGiveGaps,
         "CREATE TRIGGER swallow BEFORE INSERT ON pgevents.outbox FOR EACH ROW EXECUTE FUNCTION do_nothing()";
-    a_rule_on_our_table: MayGiveGaps, "CREATE RULE swallow AS ON INSERT TO pgevents.outbox DO INSTEAD NOTHING";
+    a_rule_on_our_table: MayGiveGaps,
+        "CREATE RULE swallow AS ON INSERT TO pgevents.outbox DO INSTEAD NOTHING";
 }
 
 #[tokio::test]

@@ -20,16 +20,16 @@ enum Work {
     CheckOfAllReaders,
 }
 
-/// Where a dump is restored.
+/// The cluster in which a dump is restored.
 #[derive(Clone, Copy, Debug)]
 enum Destination {
-    SameCluster,
+    Same,
     /// The one that the shop was in before, whose transaction ids have fallen behind.
-    PreviousCluster,
+    Previous,
     /// The same, after it has used up many more.
-    AgedCluster,
-    ClonedCluster,
-    FreshCluster,
+    Aged,
+    Cloned,
+    Fresh,
 }
 
 struct Run<'a> {
@@ -161,29 +161,22 @@ impl Run<'_> {
     }
 
     async fn draw_restore(&mut self) -> Result<(Method, Cluster)> {
-        use Destination::{AgedCluster, ClonedCluster, FreshCluster, PreviousCluster, SameCluster};
+        use Destination::{Aged, Cloned, Fresh, Previous, Same};
 
         let method = self.draw("restore by", Method::value_variants())?;
         let destinations: &[_] = match method {
-            Method::Clean => &[SameCluster],
-            _ => &[
-                SameCluster,
-                PreviousCluster,
-                PreviousCluster,
-                AgedCluster,
-                ClonedCluster,
-                FreshCluster,
-            ],
+            Method::Clean => &[Same],
+            _ => &[Same, Previous, Previous, Aged, Cloned, Fresh],
         };
-        let to = match self.draw("restore into", destinations)? {
-            SameCluster => return Ok((method, self.shop.site.cluster.clone())),
-            PreviousCluster => self.spare.clone(),
-            AgedCluster => {
+        let to = match self.draw("restore into cluster", destinations)? {
+            Same => return Ok((method, self.shop.site.cluster.clone())),
+            Previous => self.spare.clone(),
+            Aged => {
                 self.spare.age(self.shop.random.u32(100..5000)).await?;
                 self.spare.clone()
             }
-            ClonedCluster => Cluster::cloned().await?,
-            FreshCluster => Cluster::fresh().await?,
+            Cloned => Cluster::cloned().await?,
+            Fresh => Cluster::fresh().await?,
         };
         Ok((method, self.leave_for(to)))
     }

@@ -63,7 +63,9 @@ impl Cluster {
     /// Uses up transaction ids.
     pub async fn age(&self, transactions: u32) -> Result<()> {
         let spend = format!(
-            "DO $$ BEGIN FOR i IN 1..{transactions} LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$"
+            "DO $$ BEGIN
+                 FOR i IN 1..{transactions} LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP;
+             END $$"
         );
         self.superuser().execute(&spend).await
     }
