@@ -219,13 +219,7 @@ impl Error {
 
 /// The schema marks each error that it raises with its own name.
 fn is_ours(server: &PgDatabaseError) -> bool {
-    server.schema() == Some("pgevents") || raised_by_version_1(server)
-}
-
-// BRIDGE: version 1 does not mark its errors.
-fn raised_by_version_1(server: &PgDatabaseError) -> bool {
-    let stack = server.r#where().unwrap_or_default();
-    server.code().starts_with("PE") || stack.contains("fail(text,text,text)")
+    server.schema() == Some("pgevents")
 }
 
 impl From<sqlx::Error> for Error {

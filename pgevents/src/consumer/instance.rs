@@ -28,7 +28,6 @@ impl Instance {
         Leased {
             consumer: &self.name,
             id,
-            lease: self.lease,
         }
     }
 

@@ -28,6 +28,11 @@ impl Epoch {
             installation,
         })
     }
+
+    /// Whether it is that of a history which has ended, as that of a dump's original has.
+    pub fn is_closed(&self) -> bool {
+        self.text.ends_with(".0")
+    }
 }
 
 /// The events that a reader has passed.
@@ -41,7 +46,7 @@ pub(crate) struct Cursor {
     pub epoch: Epoch,
     /// When the later of the snapshots was taken.
     pub at: Timestamp,
-    /// The newest transaction read. If a crash loses it, delivered events were lost.
+    /// The newest transaction that the reader knows of. A database that lacks it has gone back.
     pub newest_transaction: u64,
     pub seen_snapshot: Arc<str>,
     /// `None` between windows.
@@ -56,7 +61,9 @@ impl Cursor {
 
     /// Whether this stands where `target` does, which is between windows.
     pub fn has_reached(&self, target: &Self) -> bool {
-        self.is_between_windows() && self.seen_snapshot == target.seen_snapshot
+        self.epoch == target.epoch
+            && self.is_between_windows()
+            && self.seen_snapshot == target.seen_snapshot
     }
 
     /// The cursor with a window that ends where `target` stands, unless one is open.

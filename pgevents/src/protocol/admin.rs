@@ -165,15 +165,7 @@ pub(crate) async fn unschedule(pool: &PgPool, name: &str) -> Result<bool> {
 }
 
 pub(crate) async fn repair(pool: &PgPool) -> Result<Vec<Repair>> {
-    // BRIDGE: for `SELECT subject, repaired, detail FROM pgevents.repair()`.
-    let query = sqlx::query(
-        "SELECT coalesce(failed[1], fixed[1], 'database') AS subject, failed IS NULL AS repaired,
-                coalesce(failed[2], CASE WHEN fixed IS NULL THEN line END,
-                         'installed the triggers again') AS detail
-         FROM pgevents.repair() line,
-              regexp_match(line, '^could not repair (stream .*?): (.*)$') failed,
-              regexp_match(line, '^installed the triggers of (stream .*) again$') fixed",
-    );
+    let query = sqlx::query("SELECT * FROM pgevents.repair()");
     let read = |row: &PgRow| {
         Ok(Repair {
             subject: row.try_get("subject")?,

@@ -20,8 +20,6 @@ pub(super) const UNATTENDED: &str =
 pub(crate) struct Leased<'a> {
     pub consumer: &'a str,
     pub id: Uuid,
-    /// BRIDGE: `pgevents.settle` can keep a lease only by setting its length again.
-    pub lease: Duration,
 }
 
 /// Where these calls run: by themselves, or in the transaction that holds the handler's writes.
@@ -45,18 +43,14 @@ fn on_batch<'q>(function_call: &str, batch: Leased<'q>) -> Query<'q> {
 
 /// Acknowledges all that is left of the batch, and ends the lease.
 pub(crate) async fn ack(on: &mut impl Settles, batch: Leased<'_>) -> Result<()> {
-    // BRIDGE: for `ack($1, $2::uuid)`.
-    let query = on_batch("settle($1, $2::uuid, NULL, NULL)", batch);
+    let query = on_batch("ack($1, $2::uuid)", batch);
     on.call(query).await.map(drop)
 }
 
 /// Acknowledges the batch's events through the one numbered `seq`, and keeps the lease.
 pub(crate) async fn ack_through(on: &mut impl Settles, batch: Leased<'_>, seq: i64) -> Result<()> {
-    // BRIDGE: for `ack_through($1, $2::uuid, $3)`.
-    let query = on_batch("settle($1, $2::uuid, $3, make_interval(secs => $4))", batch);
-    on.call(query.bind(seq).bind(seconds(batch.lease)))
-        .await
-        .map(drop)
+    let query = on_batch("ack_through($1, $2::uuid, $3)", batch);
+    on.call(query.bind(seq)).await.map(drop)
 }
 
 /// Makes the lease end `duration` from now. With zero, the batch counts as its worker's death.
@@ -65,15 +59,16 @@ pub(crate) async fn extend_lease(
     batch: Leased<'_>,
     duration: Duration,
 ) -> Result<()> {
-    // BRIDGE: for `extend_lease($1, $2::uuid, make_interval(secs => $3))`.
-    let query = on_batch("settle($1, $2::uuid, 0, make_interval(secs => $3))", batch);
+    let query = on_batch(
+        "extend_lease($1, $2::uuid, make_interval(secs => $3))",
+        batch,
+    );
     on.call(query.bind(seconds(duration))).await.map(drop)
 }
 
 /// Ends the lease, and gives back what is left of the batch at no cost in attempts.
 pub(crate) async fn release(on: &mut impl Settles, batch: Leased<'_>) -> Result<()> {
-    // BRIDGE: for `release($1, $2::uuid)`.
-    let query = on_batch("settle($1, $2::uuid, 0, NULL)", batch);
+    let query = on_batch("release($1, $2::uuid)", batch);
     on.call(query).await.map(drop)
 }
 
@@ -100,7 +95,7 @@ pub(crate) async fn reject(
     error: &str,
     retrying: Retrying,
 ) -> Result<Rejection> {
-    let query = on_batch("reject($1, $2::uuid, $3, $4, $5)", batch)
+    let query = on_batch("fail_event($1, $2::uuid, $3, $4, $5)", batch)
         .bind(seq)
         .bind(error.replace('\0', "\u{fffd}"))
         .bind(retrying == Retrying::Allowed);
@@ -119,9 +114,10 @@ pub(crate) async fn postpone(
     seq: i64,
     delay: Duration,
 ) -> Result<Vec<i64>> {
-    // BRIDGE: for `postpone($1, $2::uuid, $3, make_interval(secs => $4))`. This costs an attempt.
-    let reason = format!("postponed for {delay:?}");
-    Ok(reject(on, batch, seq, &reason, Retrying::Allowed)
-        .await?
-        .waiting)
+    let query = on_batch(
+        "postpone($1, $2::uuid, $3, make_interval(secs => $4))",
+        batch,
+    );
+    let row = on.call(query.bind(seq).bind(seconds(delay))).await?;
+    Ok(row.try_get("held")?)
 }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::batch::UNATTENDED;
 use super::cursor::{self, Step};
-use super::{Leased, PAGE_BYTES, Page, record, seconds, time_until};
+use super::{Leased, PAGE_BYTES, Page, seconds, time_until};
 use crate::db::TimedConnection;
 use crate::error::Result;
 
@@ -48,7 +48,8 @@ pub(crate) async fn checkout(
     call: &Checkout<'_>,
 ) -> Result<CheckedOut> {
     let query = sqlx::query(AssertSqlSafe(format!(
-        "SELECT epoch, done, upto, after, at, last, (page).*, reclaimed::text[], wait, {UNATTENDED}
+        "SELECT epoch, seen_snapshot, target_snapshot, after_seq, taken_at, last_seq, from_queue,
+                0::bigint AS newest_transaction, (page).*, reclaimed::text[], wait, {UNATTENDED}
          FROM pgevents.checkout($1, $2::uuid, $3, $4, make_interval(secs => $5), $6)",
     )))
     .bind(call.batch.consumer)
@@ -89,15 +90,10 @@ fn offered(row: &PgRow) -> Result<Offered> {
 }
 
 fn storage(row: &PgRow) -> Result<Storage> {
-    // BRIDGE: for the column `from_queue`. Only a queued event's note has a third field.
-    let notes: Option<&[u8]> = row.try_get("notes")?;
-    let first_note = notes.and_then(|notes| notes.get(..record::length(notes)?));
-    let from_queue = record::fields(first_note.unwrap_or_default()).count() > 2;
-
-    if from_queue {
+    if row.try_get("from_queue")? {
         return Ok(Storage::Queue);
     }
-    let last_seq: Option<i64> = row.try_get("last")?;
+    let last_seq: Option<i64> = row.try_get("last_seq")?;
     Ok(Storage::Outbox {
         last_seq: last_seq.unwrap_or_default(),
     })

@@ -90,7 +90,7 @@ async fn declare(
     let hold = if proxied { "" } else { "WITH HOLD" };
     let declare = format!(
         "{BEGIN}; DECLARE pgevents_rows NO SCROLL CURSOR {hold} FOR
-         SELECT *, NULL::text AS upto, 0::bigint AS after
+         SELECT *, NULL::text AS target_snapshot, 0::bigint AS after_seq
          FROM pgevents.current_rows({stream}, {PAGE_EVENTS}, {PAGE_BYTES})"
     );
     connection.execute(AssertSqlSafe(declare)).await?;

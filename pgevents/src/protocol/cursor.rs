@@ -21,20 +21,22 @@ fn epoch(row: &PgRow) -> Result<Epoch> {
     Epoch::parse(row.try_get("epoch")?).ok_or_else(|| {
         Error::setup(
             "the stored epoch is damaged",
-            "Run: DELETE FROM pgevents.boot;",
+            "Run: DELETE FROM pgevents.current_run;",
         )
     })
 }
 
-/// From a row with the columns `epoch`, `at`, `done`, `upto` and `after`.
+/// From a row with a column for each of its fields.
 pub(super) fn from_row(row: &PgRow) -> Result<Cursor> {
     Ok(Cursor {
         epoch: epoch(row)?,
-        at: row.try_get("at")?,
-        newest_transaction: 0,
-        seen_snapshot: row.try_get::<&str, _>("done")?.into(),
-        target_snapshot: row.try_get::<Option<&str>, _>("upto")?.map(Into::into),
-        after_seq: row.try_get("after")?,
+        at: row.try_get("taken_at")?,
+        newest_transaction: row.try_get::<i64, _>("newest_transaction")?.unsigned_abs(),
+        seen_snapshot: row.try_get::<&str, _>("seen_snapshot")?.into(),
+        target_snapshot: row
+            .try_get::<Option<&str>, _>("target_snapshot")?
+            .map(Into::into),
+        after_seq: row.try_get("after_seq")?,
     })
 }
 
@@ -43,8 +45,8 @@ impl Step {
     /// another epoch, the step is an empty window at the present.
     pub fn from_row(row: &PgRow, from: Option<&Cursor>) -> Result<Self> {
         let epoch = epoch(row)?;
-        let target: Arc<str> = row.try_get::<&str, _>("upto")?.into();
-        let at = row.try_get("at")?;
+        let target: Arc<str> = row.try_get::<&str, _>("target_snapshot")?.into();
+        let at = row.try_get("taken_at")?;
         let window = match from.filter(|from| from.epoch == epoch) {
             Some(from) if !from.is_between_windows() => from.clone(),
             Some(from) => Cursor {
@@ -61,7 +63,7 @@ impl Step {
                 after_seq: 0,
             },
         };
-        let last_seq: Option<i64> = row.try_get("last")?;
+        let last_seq: Option<i64> = row.try_get("last_seq")?;
         Ok(Self {
             last_seq: last_seq.unwrap_or(window.after_seq),
             ends_window: row.try_get("complete")?,

@@ -43,9 +43,9 @@ pub(crate) async fn has_schema(connection: &mut TimedConnection) -> Result<bool>
     Ok(connection.one(query).await?.try_get(0)?)
 }
 
-/// Reads no streams, which fails on a standby and on a restored database.
+/// Reads no streams, which fails on a standby and on a subscriber.
 pub(crate) async fn check_readable(connection: &mut TimedConnection) -> Result<()> {
-    let query = sqlx::query("SELECT FROM pgevents.read('{}', NULL, NULL, NULL, 0, 1, 1)");
+    let query = sqlx::query("SELECT FROM pgevents.read_page('{}', NULL, NULL, NULL, 0, 1, 1)");
     connection.one(query).await.map(drop)
 }
 

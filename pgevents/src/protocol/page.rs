@@ -219,7 +219,7 @@ impl Page {
 }
 
 impl RawEvent {
-    /// An entry's first event, without its records, and how many it has. See `pgevents.head`.
+    /// An entry's first event, without its records, and how many it has. See `entry_header`.
     fn from_head(heads: &mut &[u8], note: Range<usize>) -> Result<(Self, i32), TryGetError> {
         let (seq, xid, at) = (
             heads.try_get_i64()?,

@@ -82,13 +82,14 @@ pub(crate) async fn poll(connection: &mut TimedConnection, poll: &Poll<'_>) -> R
     };
     let heartbeat = poll.heartbeat.as_ref();
     let query = sqlx::query(
-        "SELECT (reading).epoch, (reading).upto, (reading).at, (reading).last, (reading).complete,
-                (reading).lost, ((reading).page).*,
+        "SELECT (reading).epoch, (reading).target_snapshot, (reading).taken_at, (reading).last_seq,
+                (reading).complete, (reading).lost, ((reading).page).*, newest_transaction,
                 held, active, armed, contended, ready, next_timer, schedules_due
          FROM pgevents.poll(
-             streams => $1, epoch => $2, done => $3::pg_snapshot, upto => $4::pg_snapshot,
-             after => $5, max_events => $6, max_bytes => $7, consumed => $8, bell => $9,
-             held => $10, timers => $11, consumers => $12, ringing => $13)",
+             streams => $1, epoch => $2, seen_snapshot => $3::pg_snapshot,
+             target_snapshot => $4::pg_snapshot, after_seq => $5, max_events => $6,
+             max_bytes => $7, consumed => $8, bell => $9, held => $10, timers => $11,
+             consumers => $12, ringing => $13)",
     )
     .bind(poll.read)
     .bind(poll.cursor.map(|cursor| &*cursor.epoch.text))
@@ -122,8 +123,12 @@ fn polled(row: &PgRow, poll: &Poll<'_>) -> Result<Polled> {
         next: time_until(row.try_get("next_timer")?),
         schedules_due: flag("schedules_due")?,
     };
+    let newest: Option<i64> = row.try_get("newest_transaction")?;
+    let mut reading = Reading::from_row(row, poll.cursor)?;
+    let known = &mut reading.next.newest_transaction;
+    *known = newest.map_or(*known, |newest| newest.unsigned_abs().max(*known));
     Ok(Polled {
-        reading: Reading::from_row(row, poll.cursor)?,
+        reading,
         held_locks: row.try_get("held")?,
         arming: match row.try_get("armed")? {
             Some(true) => Arming::Armed,

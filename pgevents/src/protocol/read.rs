@@ -38,8 +38,8 @@ pub(crate) async fn read(
     from: &Cursor,
 ) -> Result<Reading> {
     let query = sqlx::query(
-        "SELECT epoch, upto, at, last, complete, lost, (page).*
-         FROM pgevents.read(ARRAY[$1], $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
+        "SELECT epoch, target_snapshot, taken_at, last_seq, complete, lost, (page).*
+         FROM pgevents.read_page(ARRAY[$1], $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
     )
     .bind(stream)
     .bind(&*from.epoch.text)

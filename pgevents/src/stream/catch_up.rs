@@ -26,6 +26,10 @@ async fn fetch_pages<I: Send + Sync + 'static>(
     target: Cursor,
 ) -> Result<Ending> {
     while !cursor.has_reached(&target) {
+        // A closed history is read a window at a time, and the database says what comes next.
+        if cursor.epoch != target.epoch && cursor.is_between_windows() {
+            return Ok(Ending::CursorLost);
+        }
         sink.room().await?;
         let window = cursor.towards(&target);
         let reading = read(&sink.shared, sink.source.stream().id, &window).await?;

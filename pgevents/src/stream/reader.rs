@@ -184,7 +184,8 @@ impl<I: Clone + Send + Sync + 'static> StreamReader<I> {
             Stage::Joining(cursor) => {
                 self.stage = Stage::Joining(cursor.clone());
                 let target = self.attached().await?;
-                if target.epoch == cursor.epoch {
+                let finishes_history = cursor.epoch.is_closed() && !cursor.is_between_windows();
+                if target.epoch == cursor.epoch || finishes_history {
                     self.stage = Stage::Behind(
                         cursor.clone(),
                         catch_up::start(&shared, self.fanout.source(), cursor, target),

@@ -106,7 +106,10 @@ async fn nothing_leaks_under(defaults: &str) -> Result<()> {
             "INSERT INTO pgevents.grants VALUES (2, 'read', current_user::regrole)",
             "permission denied",
         ),
-        ("SELECT setval('pgevents.seq', 1024)", "permission denied"),
+        (
+            "SELECT setval('pgevents.queue_id_seq', 1024)",
+            "permission denied",
+        ),
         ("CREATE TABLE pgevents.mine ()", "permission denied"),
         (
             "SELECT pgevents.grant('read', 'public.items', current_user)",
@@ -116,7 +119,10 @@ async fn nothing_leaks_under(defaults: &str) -> Result<()> {
             "SELECT pgevents.unwatch('public.items')",
             "permission denied",
         ),
-        ("SELECT pgevents.load('{}')", "permission denied"),
+        (
+            "SELECT pgevents_internal.load_page('{}')",
+            "permission denied",
+        ),
         (
             "SELECT pgevents.current_rows(2, 10, 1000)",
             "lacks the read",
@@ -135,15 +141,15 @@ async fn nothing_leaks_under(defaults: &str) -> Result<()> {
             "seal_check",
         ),
         (&own_trigger("capture_1()"), "permission denied"),
-        (&own_trigger("truncated(2)"), "permission denied"),
+        (&own_trigger("partition_truncated(2)"), "permission denied"),
     ] {
         assert_refused(writer.execute(sql).await, words);
     }
     writer
         .execute(&format!("{}; {}", capture("NULL"), capture("'{}'")))
         .await?;
-    let page = "SELECT (page).data FROM pgevents.read('{1,2}',
-                    (SELECT epoch FROM pgevents.read('{}', NULL, NULL, NULL, 0, 1, 1)), '1:1:', NULL, 0, 10, 1000)";
+    let page = "SELECT (page).data FROM pgevents.read_page('{1,2}',
+                    (SELECT epoch FROM pgevents.read_page('{}', NULL, NULL, NULL, 0, 1, 1)), '1:1:', NULL, 0, 10, 1000)";
     let data: Option<Vec<u8>> = sqlx::query_scalar(page)
         .fetch_one(&mut writer.connect().await?)
         .await?;

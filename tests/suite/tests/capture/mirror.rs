@@ -56,9 +56,10 @@ pub async fn drain<T>(
     const END: &str = "the end of a step";
     // The lock waits out a listener's audit, whose gap could otherwise follow the mark.
     let mark = format!(
-        "SELECT FROM pgevents.streams FOR NO KEY UPDATE;
-         SELECT pgevents.audit(ARRAY[id]), pgevents.record_gap(s, '{END}')
-         FROM pgevents.streams s WHERE name = {}",
+        "SELECT pgevents_internal.epoch();
+         SELECT pgevents_internal.take_lock('audit', id), pgevents_internal.audit(ARRAY[id]),
+                pgevents_internal.guard_partitions(ARRAY[id]), pgevents.append_gap(id, '{END}')
+         FROM pgevents.streams WHERE name = {}",
         quote_literal(name)
     );
     fixture.sql(&mark).await?;

@@ -59,7 +59,7 @@ async fn an_owner_that_outstays_its_lease_commits_if_no_one_took_over() -> Resul
     insert(&f, 1, 1).await?;
     let (_, tx) = soon(owner.receive()).await??;
     eventually(async || {
-        f.scalar("SELECT (leases[1]).until < now() FROM pgevents.cursors")
+        f.scalar("SELECT (leases[1]).expires_at < now() FROM pgevents.cursors")
             .await
     })
     .await?;

@@ -48,8 +48,10 @@ async fn keeps_order(f: Fixture, seed: u64, partitions: &[u32]) -> Result<()> {
             8 if !out.is_empty() => {
                 // Its worker dies.
                 let batch = out.swap_remove(rng.usize(..out.len()))[0].batch;
-                f.sql(&format!("SELECT pgevents.settle('c', '{batch}', 0, '0')"))
-                    .await?;
+                f.sql(&format!(
+                    "SELECT pgevents.extend_lease('c', '{batch}', '0')"
+                ))
+                .await?;
             }
             9..15 if !out.is_empty() => {
                 let batch = out.swap_remove(rng.usize(..out.len()));

@@ -152,7 +152,7 @@ async fn a_retry_and_a_gap_in_one_batch_double_no_effect() -> Result<()> {
     let mut consumer = consumer(&f.listener).await?;
     f.sql(
         "INSERT INTO items VALUES (1), (2); UPDATE items SET value = 1 WHERE id = 1;
-         SELECT pgevents.record_gap(s, 'a test') FROM pgevents.streams s",
+         SELECT pgevents.append_gap(id, 'a test') FROM pgevents.streams",
     )
     .await?;
     let running = consumer.run(async |event, tx| {

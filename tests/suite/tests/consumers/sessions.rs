@@ -37,13 +37,6 @@ async fn tagging_and_muting_need_a_transaction() -> Result<()> {
 #[tokio::test]
 async fn a_consumer_works_at_read_committed_whatever_the_default() -> Result<()> {
     let f = Fixture::items().await?;
-    f.sql(
-        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
-         AS 'BEGIN RAISE SQLSTATE ''PE006''; END';
-         CREATE TRIGGER refuse BEFORE INSERT OR UPDATE ON pgevents.cursors FOR EACH ROW
-         WHEN (current_setting('transaction_isolation') <> 'read committed') EXECUTE FUNCTION refuse()",
-    )
-    .await?;
     let options =
         f.db.options()
             .options([("default_transaction_isolation", "serializable")]);

@@ -166,13 +166,12 @@ async fn set_sources_keeps_the_consumers_place_and_the_batch_that_is_out() -> Re
     Ok(())
 }
 
-/// Adds a source under an old instance, which goes on with its own. Returns the attempt at which a
-/// new instance then gets the new source's event.
-async fn attempt_after_an_old_instance(max_attempts: u32) -> Result<u32> {
+#[tokio::test]
+async fn an_old_instance_uses_no_attempt_of_a_new_sources_event() -> Result<()> {
     let f = Fixture::items().await?;
     let delay = std::time::Duration::from_millis(500);
     let mut old = consumer(&f.listener)
-        .max_attempts(max_attempts)
+        .max_attempts(1)
         .retry_delay(delay)
         .await?;
     let sources = r#"["public.items", {"topic": "orders", "kinds": ["shipped"]}]"#;
@@ -190,17 +189,6 @@ async fn attempt_after_an_old_instance(max_attempts: u32) -> Result<u32> {
         .table(|item: Event<Item>| item.meta().attempt))
     .messages(|shipped: Message<Shipped>| shipped.meta().attempt)
     .await?;
-    Ok(drain(&mut new, 2).await?[0])
-}
-
-#[tokio::test]
-async fn an_old_instance_leaves_a_new_sources_events_to_a_new_one() -> Result<()> {
-    attempt_after_an_old_instance(5).await.map(drop)
-}
-
-#[tokio::test]
-#[ignore = "needs pgevents.postpone"]
-async fn an_old_instance_uses_no_attempt_of_a_new_sources_event() -> Result<()> {
-    assert_eq!(attempt_after_an_old_instance(1).await?, 1);
+    assert_eq!(drain(&mut new, 2).await?, [1, 1]);
     Ok(())
 }

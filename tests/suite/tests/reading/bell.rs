@@ -37,8 +37,12 @@ async fn rings(db: &Login, work: impl Future<Output = Result<()>>) -> Result<Vec
 /// Without the bell, each event would wait for the poll that renews the locks.
 async fn is_woken_by_the_bell(db: &Database, items: &mut Items) -> Result<()> {
     const WRITES: i64 = 30;
-    let counts =
-        async || tokio::try_join!(meter::calls(db, POLL), meter::calls(db, "pgevents.arm("));
+    let counts = async || {
+        tokio::try_join!(
+            meter::calls(db, POLL),
+            meter::calls(db, "pgevents_internal.arm_bell(")
+        )
+    };
     let before = counts().await?;
     for id in 1..=WRITES {
         // Slow enough that the listener stays asleep between them.

@@ -25,7 +25,8 @@ async fn a_listener_cleans_up_by_itself() -> Result<()> {
 #[tokio::test]
 async fn retention_counts_from_the_commit() -> Result<()> {
     const CLEAN: &str = "SELECT pgevents.cleanup('1 hour')";
-    const TWO_HOURS_PASS: &str = "UPDATE pgevents.ticks SET at = at - interval '2 hours'";
+    const TWO_HOURS_PASS: &str =
+        "UPDATE pgevents.retention_snapshots SET at = at - interval '2 hours'";
     let db = database().await?;
     let written_long_ago =
         "INSERT INTO items VALUES (1); UPDATE pgevents.outbox SET at = at - interval '2 hours'";

@@ -58,7 +58,7 @@ impl Writers {
     }
 }
 
-/// A client of `pgevents.read`, which checks each page against the outbox.
+/// A client of `pgevents.read_page`, which checks each page against the outbox.
 #[derive(Default)]
 struct Reader {
     streams: Vec<i32>,
@@ -83,11 +83,12 @@ impl Reader {
         }
         let max_events = [1, 2, 7, 63, 64, 65, 500][rng.usize(..7)];
         let (epoch, upto, last, complete, events): (String, String, Option<i64>, bool, Vec<i64>) = sqlx::query_as(
-            "SELECT epoch, upto, last, complete, ARRAY(
-                 SELECT e FROM pgevents.outbox o, pgevents.head(seq, xid, o.at, stream, shape, n, op) head,
+            "SELECT epoch, target_snapshot, last_seq, complete, ARRAY(
+                 SELECT e FROM pgevents.outbox,
+                     pgevents_internal.entry_header(seq, xid, at, stream, shape, n, op) head,
                      generate_series(1, length((page).heads), length(head)) i, generate_series(seq, seq + n - 1) e
-                 WHERE substr((page).heads, i, length(head)) = head AND e > $5 AND e <= last)
-             FROM pgevents.read($1, $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
+                 WHERE substr((page).heads, i, length(head)) = head AND e > $5 AND e <= last_seq)
+             FROM pgevents.read_page($1, $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
         )
         .bind(&self.streams)
         .bind(&self.epoch)

@@ -21,7 +21,7 @@ pub struct Pack {
 
 /// Installs pgevents, and watches empty tables of [`Item`]s and [`Pack`]s.
 pub async fn prepare(db: Database) -> Result<Database> {
-    db.execute(pgevents::INSTALL_SQL).await?;
+    pgevents_tests::install(&db).await?;
     db.execute(&format!(
         "CREATE TABLE items (id bigint PRIMARY KEY, value bigint NOT NULL DEFAULT 0); {};
          CREATE TABLE packs (id bigint); {}",
