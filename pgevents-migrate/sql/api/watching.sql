@@ -19,16 +19,16 @@ END $$;
 CREATE OR REPLACE FUNCTION pgevents.unwatch(stream text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    found pgevents.streams;
+    watched pgevents.streams;
 BEGIN
     PERFORM pgevents_internal.take_lock('schema'), pgevents_internal.epoch();
-    SELECT * INTO found FROM pgevents.streams WHERE name = unwatch.stream AND relid IS NOT NULL;
-    IF found.id IS NULL THEN
+    SELECT * INTO watched FROM pgevents.streams WHERE name = unwatch.stream AND relid IS NOT NULL;
+    IF watched.id IS NULL THEN
         RETURN;
     END IF;
-    PERFORM pgevents_internal.drop_triggers(found.id), pgevents.append_gap(found.id, 'the table is no longer watched');
-    UPDATE pgevents.streams SET relid = NULL, fingerprint = NULL WHERE id = found.id RETURNING * INTO found;
-    PERFORM pgevents_internal.trust_partitions(found);
+    PERFORM pgevents_internal.drop_triggers(watched.id), pgevents.append_gap(watched.id, 'the table is no longer watched');
+    UPDATE pgevents.streams SET relid = NULL, fingerprint = NULL WHERE id = watched.id RETURNING * INTO watched;
+    PERFORM pgevents_internal.trust_partitions(watched);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgevents.set_unlogged(unlogged boolean) RETURNS void

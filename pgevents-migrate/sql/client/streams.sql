@@ -9,47 +9,47 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
-    found pgevents.streams;
+    known pgevents.streams;
     captured smallint[];
     mismatch text;
 BEGIN
     PERFORM pgevents_internal.epoch();
     IF definition IS NULL OR EXISTS (SELECT FROM pgevents.streams WHERE name = stream) THEN
-        found := pgevents_internal.stream_named(stream);
-        PERFORM pgevents_internal.require(ARRAY[found.id], 'read'), pgevents_internal.audit(ARRAY[found.id]);
+        known := pgevents_internal.stream_named(stream);
+        PERFORM pgevents_internal.require(ARRAY[known.id], 'read'), pgevents_internal.audit(ARRAY[known.id]);
     END IF;
     IF definition IS NOT NULL THEN
-        found.name := stream;
-        mismatch := pgevents_internal.definition_mismatch(found, definition);
+        known.name := stream;
+        mismatch := pgevents_internal.definition_mismatch(known, definition);
     END IF;
     IF mismatch IS NOT NULL THEN
         PERFORM pgevents_internal.fail('triggers_unfit', mismatch, 'Run `pgevents generate` and `sqlx migrate run`.');
     END IF;
 
-    id := found.id;
-    schema_name := found.definition ->> 'schema';
-    table_name := found.definition ->> 'table';
-    captured := (pgevents_internal.binding_of(found)).captured;
+    id := known.id;
+    schema_name := known.definition ->> 'schema';
+    table_name := known.definition ->> 'table';
+    captured := (pgevents_internal.binding_of(known)).captured;
     SELECT array_agg(coalesce(present_name, stored_name) ORDER BY place),
            array_agg(column_id ORDER BY place),
-           array_agg(coalesce(pgevents_internal.column_type_name(found.relid, attnum), stored_type) ORDER BY place)
+           array_agg(coalesce(pgevents_internal.column_type_name(known.relid, attnum), stored_type) ORDER BY place)
     INTO columns, column_ids, types
     FROM pgevents.shapes shape,
-        unnest(shape.columns, shape.column_ids, shape.types, captured, pgevents_internal.column_names(found.relid, captured))
+        unnest(shape.columns, shape.column_ids, shape.types, captured, pgevents_internal.column_names(known.relid, captured))
             WITH ORDINALITY listed (stored_name, column_id, stored_type, attnum, present_name, place)
-    WHERE shape.id = found.shape;
+    WHERE shape.id = known.shape;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgevents.describe(shape integer, OUT columns text[], OUT column_ids integer[])
 LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
-    found pgevents.shapes;
+    known pgevents.shapes;
 BEGIN
-    SELECT * INTO found FROM pgevents.shapes WHERE id = shape;
-    PERFORM pgevents_internal.require(ARRAY[found.stream], 'read');
-    columns := found.columns;
-    column_ids := found.column_ids;
+    SELECT * INTO known FROM pgevents.shapes WHERE id = shape;
+    PERFORM pgevents_internal.require(ARRAY[known.stream], 'read');
+    columns := known.columns;
+    column_ids := known.column_ids;
 END $$;
 
 -- One page, for a stream that is catching up by itself: see `next_reading`.
@@ -101,7 +101,7 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off SE
 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC
 SET extra_float_digits = 1 SET lc_monetary = "C" SET bytea_output = hex AS $$
 DECLARE
-    found pgevents.streams;
+    known pgevents.streams;
     records text[] := '{}';
     bytes bigint := 0;
     printed text;
@@ -109,12 +109,12 @@ BEGIN
     PERFORM pgevents_internal.require_read_committed();
     epoch := pgevents_internal.epoch();
     PERFORM pgevents_internal.require(ARRAY[stream], 'read');
-    found := pgevents_internal.lock_rows(stream);
-    shape := found.shape;
+    known := pgevents_internal.lock_rows(stream);
+    shape := known.shape;
 
     -- One query, so that the snapshot is that of the rows.
     FOR printed IN EXECUTE format(
-        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present', pgevents_internal.rows_sql(found))
+        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present', pgevents_internal.rows_sql(known))
     LOOP
         IF seen_snapshot IS NULL THEN
             seen_snapshot := printed;

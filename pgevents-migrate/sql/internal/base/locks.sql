@@ -43,7 +43,7 @@ BEGIN
     LOCK TABLE pgevents.streams, pgevents.shapes, pgevents.installation, pgevents.histories, pgevents.grants,
         pgevents.partitions, pgevents.partition_writes, pgevents.consumers, pgevents.cursors, pgevents.queue,
         pgevents.dead, pgevents.delayed, pgevents.schedules, pgevents.retention_snapshots,
-        pgevents.cleanup_progress, pgevents.outbox IN ACCESS SHARE MODE;
+        pgevents.cleanup_progress, pgevents.current_run, pgevents.outbox IN ACCESS SHARE MODE;
 
     IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
         RETURN;

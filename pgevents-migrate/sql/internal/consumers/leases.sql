@@ -68,16 +68,16 @@ END $$;
 CREATE FUNCTION pgevents_internal.leased_id(consumer_id integer, lease pgevents.lease, event_seq bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
-    found constant bigint := (
+    queue_id constant bigint := (
         SELECT leased.id FROM unnest(lease.queue_ids) leased (id),
             LATERAL (SELECT seq FROM pgevents.queue WHERE consumer = consumer_id AND id = leased.id OFFSET 0) queued
         WHERE queued.seq = event_seq LIMIT 1);
 BEGIN
-    IF found IS NULL THEN
+    IF queue_id IS NULL THEN
         PERFORM pgevents_internal.fail('bad_argument',
             'the event is not in this batch', 'Pass an event that came with it and is not yet settled.');
     END IF;
-    RETURN found;
+    RETURN queue_id;
 END $$;
 
 -- Acknowledges the batch's events through the one with this number. The rest stay leased.

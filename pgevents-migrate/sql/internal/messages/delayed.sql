@@ -16,19 +16,19 @@ CREATE FUNCTION pgevents_internal.lock_due_topics(topics integer[], now timestam
 LANGUAGE plpgsql AS $$
 DECLARE
     busy integer[] := '{}';
-    found integer[];
+    due_topics integer[];
     locked integer[];
 BEGIN
     LOOP
-        found := ARRAY(SELECT DISTINCT stream FROM (
+        due_topics := ARRAY(SELECT DISTINCT stream FROM (
             SELECT stream FROM pgevents.delayed
             WHERE due <= now AND (topics IS NULL OR stream = ANY (topics)) AND stream <> ALL (busy)
             ORDER BY due LIMIT 1000) first_due);
-        locked := ARRAY(SELECT topic FROM unnest(found) topic WHERE pgevents_internal.try_lock('delayed', topic));
-        IF locked <> '{}' OR found = '{}' THEN
+        locked := ARRAY(SELECT topic FROM unnest(due_topics) topic WHERE pgevents_internal.try_lock('delayed', topic));
+        IF locked <> '{}' OR due_topics = '{}' THEN
             RETURN locked;
         END IF;
-        busy := busy || found;
+        busy := busy || due_topics;
     END LOOP;
 END $$;
 

@@ -13,7 +13,7 @@ CREATE FUNCTION pgevents_internal.next_reading(streams integer[], present_epoch 
 LANGUAGE plpgsql AS $$
 DECLARE
     refused integer[] := pgevents_internal.unreadable(streams);
-    found pgevents_internal.selection;
+    page pgevents_internal.selection;
     reading pgevents.reading;
 BEGIN
     IF epoch = present_epoch THEN
@@ -33,10 +33,10 @@ BEGIN
     reading.target_snapshot := span.target;
     reading.taken_at := clock_timestamp();
 
-    found := pgevents_internal.select_page(streams, span, max_events, max_bytes);
-    reading.last_seq := found.last_seq;
-    reading.complete := found.ends_window;
-    reading.page := pgevents_internal.load_page(found.tids);
+    page := pgevents_internal.select_page(streams, span, max_events, max_bytes);
+    reading.last_seq := page.last_seq;
+    reading.complete := page.ends_window;
+    reading.page := pgevents_internal.load_page(page.tids);
     -- After the page, so that it sees any cleanup that the page did.
     reading.lost := refused || ARRAY(SELECT stream FROM pgevents_internal.overtaking_cleanups(streams, pgevents_internal.history_in(epoch), span));
     RETURN reading;

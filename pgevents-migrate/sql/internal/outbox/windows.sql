@@ -87,7 +87,7 @@ DECLARE
     -- Several streams are merged within a range of numbers, so that none is read far ahead.
     reach bigint := CASE WHEN one_stream THEN 1::bigint << 61 ELSE 1024::bigint * (max_events + 1) END;
     max_entries integer;
-    found pgevents_internal.selection;
+    page pgevents_internal.selection;
 BEGIN
     -- Where the entry at the cursor is packed, fewer entries will probably do.
     SELECT least(max_events, max_events / coalesce(max(entry.n), 1) + 2) INTO max_entries
@@ -98,7 +98,7 @@ BEGIN
 
     LOOP
         SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - span.after_seq)), sum(bytes)
-        INTO found.tids, found.last_seq, found.events, found.bytes
+        INTO page.tids, page.last_seq, page.events, page.bytes
         FROM (SELECT * FROM pgevents_internal.entries_by_number(streams[1], span, span.after_seq + reach, max_entries)
               WHERE one_stream
               UNION ALL
@@ -107,12 +107,12 @@ BEGIN
                    pgevents_internal.entries_by_number(wanted.id, span, span.after_seq + reach, max_entries) entry
                WHERE NOT one_stream ORDER BY entry.seq LIMIT max_entries)) merged;
 
-        IF found.events >= max_events THEN
-            RETURN found;
-        ELSIF cardinality(found.tids) = max_entries THEN
+        IF page.events >= max_events THEN
+            RETURN page;
+        ELSIF cardinality(page.tids) = max_entries THEN
             max_entries := least(max_entries * 4, max_events);
         ELSIF one_stream OR (span.after_seq + reach < pgevents_internal.last_number(streams, span.home)) IS NOT TRUE THEN
-            RETURN found;
+            RETURN page;
         ELSE
             reach := reach * 4;
         END IF;
@@ -120,18 +120,18 @@ BEGIN
 END $$;
 
 -- Cuts a selection down to `max_events`, and ends it with the entry that passes `max_bytes`.
-CREATE FUNCTION pgevents_internal.trim_selection(found pgevents_internal.selection, after_seq bigint, max_events integer, max_bytes integer)
+CREATE FUNCTION pgevents_internal.trim_selection(page pgevents_internal.selection, after_seq bigint, max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT array_agg(ctid), max(last_seq - greatest(events_so_far - max_events, 0))
-    INTO found.tids, found.last_seq
+    INTO page.tids, page.last_seq
     FROM (SELECT *, sum(events) OVER earlier AS events_so_far, sum(bytes) OVER earlier AS bytes_so_far
           FROM (SELECT ctid, seq + n - 1 AS last_seq, least(n, seq + n - 1 - after_seq)::integer AS events,
                        octet_length(data) AS bytes
-                FROM pgevents.outbox WHERE ctid = ANY (found.tids)) entry
+                FROM pgevents.outbox WHERE ctid = ANY (page.tids)) entry
           WINDOW earlier AS (ORDER BY last_seq ROWS UNBOUNDED PRECEDING)) entry
     WHERE events_so_far - events < max_events AND bytes_so_far - bytes < max_bytes;
-    RETURN found;
+    RETURN page;
 END $$;
 
 -- The entries of a cursor's next page. A window that fits in a page, as most do, is found by
@@ -139,23 +139,23 @@ END $$;
 CREATE FUNCTION pgevents_internal.select_page(streams integer[], span pgevents_internal.window, max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    found pgevents_internal.selection;
+    page pgevents_internal.selection;
 BEGIN
     IF span.after_seq = 0 THEN
         SELECT array_agg(tid), max(seq + n - 1), sum(n), sum(bytes)
-        INTO found.tids, found.last_seq, found.events, found.bytes
+        INTO page.tids, page.last_seq, page.events, page.bytes
         FROM (SELECT * FROM pgevents_internal.entries(streams, span.home, span.seen, span.target) LIMIT max_events + 1) entry;
-        IF cardinality(found.tids) > max_events THEN
+        IF cardinality(page.tids) > max_events THEN
             span.after_seq := pgevents_internal.first_number(streams, span) - 1;
         END IF;
     END IF;
     IF span.after_seq > 0 THEN
-        found := pgevents_internal.select_by_number(streams, span, max_events);
+        page := pgevents_internal.select_by_number(streams, span, max_events);
     END IF;
 
-    found.ends_window := found.tids IS NULL OR (found.events < max_events AND found.bytes <= max_bytes);
-    IF found.events > max_events OR found.bytes > max_bytes THEN
-        found := pgevents_internal.trim_selection(found, span.after_seq, max_events, max_bytes);
+    page.ends_window := page.tids IS NULL OR (page.events < max_events AND page.bytes <= max_bytes);
+    IF page.events > max_events OR page.bytes > max_bytes THEN
+        page := pgevents_internal.trim_selection(page, span.after_seq, max_events, max_bytes);
     END IF;
-    RETURN found;
+    RETURN page;
 END $$;

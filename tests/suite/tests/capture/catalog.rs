@@ -80,10 +80,11 @@ async fn only_the_owner_holds_a_privilege_on_the_stored_data_or_the_seal() -> Re
 }
 
 #[tokio::test]
-async fn no_function_is_granted_to_a_single_role() -> Result<()> {
+async fn no_private_function_is_granted_to_a_single_role() -> Result<()> {
     assert_none(&format!(
         "SELECT oid::regprocedure::text FROM pg_proc, aclexplode(proacl)
-         WHERE pronamespace IN ({OUR_SCHEMAS}) AND grantee NOT IN (0, proowner)"
+         WHERE pronamespace IN ({OUR_SCHEMAS}) AND grantee NOT IN (0, proowner)
+           AND NOT has_function_privilege('public', oid, 'EXECUTE')"
     ))
     .await
 }

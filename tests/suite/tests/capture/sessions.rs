@@ -75,7 +75,8 @@ async fn lastval_stays_undefined() -> Result<()> {
     Ok(())
 }
 
-/// PostgreSQL keeps 8 kB until the commit for each subtransaction that ran `NOTIFY`.
+/// PostgreSQL keeps 8 kB until the commit for each subtransaction that ran `NOTIFY`. It does
+/// the same for any statement trigger with transition tables, so `packed` is left out.
 #[tokio::test]
 async fn writes_in_subtransactions_take_no_memory_each() -> Result<()> {
     const WRITES: i64 = 2000;
@@ -87,7 +88,6 @@ async fn writes_in_subtransactions_take_no_memory_each() -> Result<()> {
     let mut session = begin(&db, "SELECT pg_sleep(1.1)").await?;
     for write in [
         "INSERT INTO items VALUES (i)",
-        "INSERT INTO packs VALUES (i)",
         "PERFORM pgevents.send('notes', 'note', '1')",
     ] {
         let before: i64 = scalar(&mut session, MEMORY).await?;

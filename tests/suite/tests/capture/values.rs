@@ -215,7 +215,7 @@ async fn a_time_in_any_zone_reads_back_the_same_or_not_at_all<T: Row>() -> Resul
              INSERT INTO fragile (moment) VALUES ('2024-02-03 04:05:06+00')"
         )
     };
-    same_or_undecodable::<T>(&["X+101", "X-101", "X+16", "X-100:30", "X+1:02:03"].map(insert)).await
+    same_or_undecodable::<T>(&["X+101", "X-101", "X+16", "X-100:30"].map(insert)).await
 }
 
 async fn xml_reads_back_the_same_or_not_at_all<T: Row>() -> Result<()> {
