@@ -88,8 +88,10 @@ BEGIN
     after_seq := (resumed.span).after_seq;
     taken_at := clock_timestamp();
     gap := resumed.gap;
-    newest_transaction := CASE WHEN gap IS NULL AND to_hex((resumed.history).id) = place.history
-                               THEN place.newest_xid::text::bigint ELSE 0 END;
+    newest_transaction := 0;
+    IF gap IS NULL AND to_hex((resumed.history).id) = place.history THEN
+        newest_transaction := least(place.newest_xid, pg_snapshot_xmax(pgevents_internal.end_of(resumed.history)))::text;
+    END IF;
 END $$;
 
 -- A table's rows in runs of bounded size. The first result holds none, but says where changes begin.

@@ -275,7 +275,7 @@ BEGIN
         FROM pg_proc, unnest(proconfig) setting
         WHERE oid = to_regproc('pgevents.match_' || target.id) AND starts_with(setting, 'search_path=');
         UPDATE pgevents.streams SET condition_schemas = pg_catalog.current_schemas(false)
-        WHERE id OPERATOR(pg_catalog.=) target.id;
+        WHERE id OPERATOR(pg_catalog.=) target.id AND tested IS NOT NULL;
         PERFORM pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
 
         UPDATE pgevents.streams SET trigger_version = 1, packed = definition @> '{"packed": true}',
@@ -286,11 +286,6 @@ BEGIN
     ALTER TABLE pgevents.streams DROP attnums, DROP key, DROP tested, DROP digest, DROP marks;
     ALTER TABLE pgevents.installation DROP era, DROP row_witness, DROP index_witness;
 
-    -- Only a role that may put functions in the schema can make a value of this type, which
-    -- capture asks for. A restore has made the schema before anything that holds such a value.
-    ALTER DOMAIN pgevents.seal DROP CONSTRAINT seal_check;
-    ALTER DOMAIN pgevents.seal ADD CONSTRAINT seal_check CHECK (has_schema_privilege('pgevents'::text, 'CREATE'));
-
     -- Version 1's triggers go with their functions. The end of the script makes new ones.
     FOR target IN
         SELECT oid::regprocedure AS name FROM pg_proc
@@ -298,6 +293,12 @@ BEGIN
     LOOP
         EXECUTE format('DROP FUNCTION IF EXISTS %s CASCADE', target.name);
     END LOOP;
+
+    -- Only a role that may put functions in the schema can make a value of this type, which
+    -- capture asks for. A restore has made the schema before anything that holds such a value.
+    ALTER DOMAIN pgevents.seal DROP CONSTRAINT seal_check;
+    ALTER DOMAIN pgevents.seal ADD CONSTRAINT seal_check CHECK (has_schema_privilege('pgevents'::text, 'CREATE'));
+
     -- These names stay, with other parameters or results.
     DROP FUNCTION IF EXISTS pgevents.repair, pgevents.resume, pgevents.checkout, pgevents.current_rows;
 END;

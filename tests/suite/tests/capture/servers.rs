@@ -118,8 +118,7 @@ async fn replicated_rows_are_captured_once_on_each_side() -> Result<()> {
     })
     .await?;
 
-    copy.sql(&subscribe("everything", "enabled = true"))
-        .await?;
+    copy.sql(&subscribe("everything", "enabled = true")).await?;
     let (cause, _) = setup_error(Item::events(&copy.listener).await)?;
     assert!(
         cause.contains("replicates another database's pgevents tables"),

@@ -11,12 +11,12 @@ use pgevents_tests::{
 
 use crate::v1::{V1, schema_dump};
 
-/// Calls whose results a version 1 reader would take apart in version 1's way.
+/// What a version 1 reader selects to get events.
 const V1_READS: [&str; 3] = [
-    "read(ARRAY[1], NULL, NULL::pg_snapshot, NULL::pg_snapshot, 0::bigint, 100, 1000)",
-    "poll(ARRAY[1], NULL, NULL::pg_snapshot, NULL::pg_snapshot, 0::bigint, 100, 1000,
+    "upto FROM pgevents.read(ARRAY[1], NULL, NULL::pg_snapshot, NULL::pg_snapshot, 0::bigint, 100, 1000)",
+    "(reading).upto FROM pgevents.poll(ARRAY[1], NULL, NULL::pg_snapshot, NULL::pg_snapshot, 0::bigint, 100, 1000,
           ARRAY[1], ARRAY[1], '{}'::bigint[], true, ARRAY[1], true)",
-    "checkout('c', gen_random_uuid(), 100, 1000, interval '1 hour', NULL::integer)",
+    "upto FROM pgevents.checkout('c', gen_random_uuid(), 100, 1000, interval '1 hour', NULL::integer)",
 ];
 
 /// Its other calls, which may fail or succeed.
@@ -35,12 +35,7 @@ const V1_OTHER_CALLS: [&str; 9] = [
 #[tokio::test]
 async fn a_version_1_reader_is_stopped_and_harms_nothing() -> Result<()> {
     let v1 = V1::new().await?;
-    let call = async |call| {
-        sqlstate(
-            v1.sql(&format!("BEGIN; SELECT pgevents.{call}; ROLLBACK"))
-                .await,
-        )
-    };
+    let call = async |call| sqlstate(v1.sql(&format!("BEGIN; SELECT {call}; ROLLBACK")).await);
     v1.sql("INSERT INTO items VALUES (1)").await?;
     for read in V1_READS {
         assert_eq!(call(read).await?, "ok", "{read}");
@@ -48,12 +43,12 @@ async fn a_version_1_reader_is_stopped_and_harms_nothing() -> Result<()> {
 
     v1.upgrade().await?;
     v1.sql("INSERT INTO items VALUES (2)").await?;
-    let call = async |call| sqlstate(v1.sql(&format!("SELECT pgevents.{call}")).await);
+    let call = async |call: &str| sqlstate(v1.sql(&format!("SELECT {call}")).await);
     for read in V1_READS {
         assert_ne!(call(read).await?, "ok", "{read}");
     }
     for other in V1_OTHER_CALLS {
-        call(other).await?;
+        call(&format!("pgevents.{other}")).await?;
     }
     let events = receive_all(&v1.pool, "c").await?;
     assert_eq!(summaries(&events), ["insert 1", "insert 2"]);

@@ -112,15 +112,12 @@ async fn a_writer_whose_snapshot_predates_the_upgrade_is_captured() -> Result<()
 async fn an_upgrade_that_is_cancelled_leaves_version_1_working() -> Result<()> {
     let v1 = V1::new().await?;
     let mut holder = begin(&v1.db, &write_everywhere(1)).await?;
-    let upgrade = async {
-        assert_refused(v1.upgrade().await, "canceling statement");
-        anyhow::Ok(())
-    };
-    let cancel = format!("SELECT count(pg_cancel_backend(pid)) > 0 FROM ({WAITING}) waiting");
-    tokio::try_join!(
-        upgrade,
-        eventually(async || scalar(&v1.pool, &cancel).await)
-    )?;
+    // PostgreSQL takes a cancel that meets a lock timeout for that timeout, so it is sent until it works.
+    let cancel = format!("SELECT count(pg_cancel_backend(pid)) < 0 FROM ({WAITING}) waiting");
+    tokio::select! {
+        upgraded = v1.upgrade() => assert_refused(upgraded, "canceling statement"),
+        never = eventually(async || scalar(&v1.pool, &cancel).await) => never?,
+    }
 
     run(&mut holder, "COMMIT").await?;
     assert_eq!(version(&v1.db).await?, 1);
