@@ -1,4 +1,4 @@
-//! `pgevents repair`: after a restore, or damage to triggers.
+//! `pgevents repair`: after damage to triggers, indexes or privileges.
 
 use anyhow::{Result, ensure};
 use pgevents::admin::{self, RepairOutcome};
@@ -7,14 +7,14 @@ use crate::database::{self, Database};
 use crate::terminal;
 
 const EXAMPLES: &str = "Examples:
-  pg_restore --dbname \"$DATABASE_URL\" shop.dump && pgevents repair
+  pg_restore --no-acl --dbname \"$DATABASE_URL\" shop.dump && pgevents repair
   pgevents repair && pgevents status";
 
-/// Make a database restored from a dump usable, and put damaged triggers back
+/// Put damaged triggers, indexes and privileges back
 ///
 /// Consumers keep their unacknowledged events, retries and dead letters. Where a trigger was
-/// missing or disabled, readers get a gap. Writes to the watched tables wait while it works. Run
-/// it as the owner of the pgevents schema; with nothing to repair, it changes nothing.
+/// missing or disabled, readers get a gap. Writes wait while it mends a table. Run it
+/// as the owner of the pgevents schema; with nothing to repair, it changes nothing.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Repair {

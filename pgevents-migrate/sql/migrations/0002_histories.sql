@@ -64,7 +64,8 @@ BEGIN
         FROM pgevents.outbox WHERE pg_visible_in_snapshot(xid, copied);
     END IF;
 
-    ALTER TABLE pgevents.new_outbox ADD CONSTRAINT outbox_by_number PRIMARY KEY (stream, home, seq);
+    -- `at` keeps a restored entry from failing a write that gets its number: see `move_home`.
+    ALTER TABLE pgevents.new_outbox ADD CONSTRAINT outbox_by_number PRIMARY KEY (stream, home, seq, at);
     CREATE INDEX outbox_by_transaction ON pgevents.new_outbox (stream, home, xid, seq);
 
     -- Each round copies what was committed since the last, and then tries for every lock. It lets
@@ -284,7 +285,15 @@ BEGIN
         WHERE id = target.id;
     END LOOP;
     ALTER TABLE pgevents.streams DROP attnums, DROP key, DROP tested, DROP digest, DROP marks;
-    ALTER TABLE pgevents.installation DROP era, DROP row_witness, DROP index_witness;
+
+    -- A dump leaves out a generated column, and loading it computes the column anew. So the two
+    -- times differ from the moment that the data is loaded until a reader has adopted it.
+    CREATE FUNCTION pgevents.load_time(adopted_at timestamptz) RETURNS timestamptz
+    LANGUAGE sql IMMUTABLE RETURN now();
+    ALTER TABLE pgevents.installation DROP era, DROP row_witness, DROP index_witness,
+        ADD adopted_at timestamptz NOT NULL DEFAULT now();
+    ALTER TABLE pgevents.installation
+        ADD loaded_at timestamptz GENERATED ALWAYS AS (pgevents.load_time(adopted_at)) STORED;
 
     -- Version 1's triggers go with their functions. The end of the script makes new ones.
     FOR target IN

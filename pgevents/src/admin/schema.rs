@@ -28,7 +28,7 @@ pub async fn check_definition(pool: &PgPool, definition: &Definition) -> Result<
     protocol::check_definition(&mut connection, &definition.stream, &definition.to_json()).await
 }
 
-/// Makes a database that was restored from a dump usable, and installs damaged triggers again.
+/// Puts damaged triggers, indexes and privileges back. With nothing wrong it changes nothing.
 /// Returns each thing that it did, or could not do. It needs the schema's owner.
 pub async fn repair(pool: &PgPool) -> Result<Vec<Repair>> {
     protocol::admin::repair(pool).await

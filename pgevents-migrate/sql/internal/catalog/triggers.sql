@@ -26,7 +26,6 @@ LANGUAGE sql STABLE AS $$
     SELECT part[1]::integer, part[2], tgrelid, tgname
     FROM pg_trigger, regexp_match(tgname, '^pgevents_([0-9]{1,9})_(.*)$') part
     WHERE starts_with(tgname, 'pgevents_') AND tgparentid = 0 AND part IS NOT NULL
-      AND (SELECT pronamespace FROM pg_proc WHERE oid = tgfoid) = 'pgevents'::regnamespace
 $$;
 
 CREATE FUNCTION pgevents_internal.functions_of(stream integer) RETURNS SETOF pg_proc

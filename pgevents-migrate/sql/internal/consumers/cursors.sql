@@ -50,7 +50,7 @@ BEGIN
     RETURN ROW((pgevents_internal.history_by_id(cursor.history)).home, cursor.seen_snapshot, cursor.target_snapshot, cursor.after_seq);
 END $$;
 
--- Only a copy that has the very home of its original, as in a clone of the cluster, can cause this.
+-- Only a copy that has the very home of its original, and that `move_home` missed, can cause this.
 CREATE FUNCTION pgevents_internal.is_ahead(cursor pgevents.cursors, history pgevents.histories) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT history.id IS NULL OR (history.end_snapshot IS NULL

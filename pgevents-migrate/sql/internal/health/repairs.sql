@@ -24,8 +24,6 @@ END $$;
 CREATE FUNCTION pgevents_internal.repair_histories() RETURNS SETOF pgevents_internal.repair
 LANGUAGE plpgsql AS $$
 DECLARE
-    -- Even, and so never a real home.
-    other_home constant integer := (hashtext(gen_random_uuid()::text) | 2) & ~1;
     first_history pgevents.histories;
 BEGIN
     IF NOT pgevents_internal.is_ahead_of_server() THEN
@@ -33,9 +31,7 @@ BEGIN
     END IF;
     PERFORM pgevents_internal.take_lock('run'), pgevents_internal.take_lock('cleanup');
     LOCK TABLE pgevents.cursors, pgevents.outbox;
-    UPDATE pgevents.outbox SET home = other_home WHERE home = pgevents.home();
-    UPDATE pgevents.histories SET home = other_home WHERE home = pgevents.home();
-    PERFORM pgevents_internal.adopt(), pgevents_internal.epoch();
+    PERFORM pgevents_internal.move_home('infinity'), pgevents_internal.adopt(), pgevents_internal.epoch();
 
     SELECT * INTO first_history FROM pgevents.histories ORDER BY position, id LIMIT 1;
     UPDATE pgevents.cursors

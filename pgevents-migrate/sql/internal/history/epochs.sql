@@ -23,14 +23,15 @@ $$;
 CREATE FUNCTION pgevents_internal.running_epoch() RETURNS text
 LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN (SELECT epoch || to_hex(xmin::text::bigint) FROM pgevents.current_run
-            WHERE home = pgevents.home() AND server_started_at = pg_postmaster_start_time());
+    RETURN (SELECT epoch || to_hex(run.xmin::text::bigint) FROM pgevents.current_run run, pgevents.installation
+            WHERE home = pgevents.home() AND server_started_at = pg_postmaster_start_time() AND adopted_at = loaded_at);
 END $$;
 
 -- pg_restore adds foreign keys after the data, the indexes and the triggers.
 CREATE FUNCTION pgevents_internal.restore_is_under_way() RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT (pgevents_internal.present_history()).home IS DISTINCT FROM pgevents.home()
+    SELECT ((pgevents_internal.present_history()).home IS DISTINCT FROM pgevents.home()
+            OR EXISTS (SELECT FROM pgevents.installation WHERE adopted_at <> loaded_at))
        AND (SELECT count(*) FROM pg_constraint
             WHERE (conrelid, contype) IN (('pgevents.cursors'::regclass, 'f'), ('pgevents.outbox'::regclass, 'p'))) < 2
 $$;
@@ -63,6 +64,8 @@ BEGIN
 
     is_empty := NOT EXISTS (SELECT FROM pgevents.installation);
     INSERT INTO pgevents.installation SELECT WHERE is_empty;
+    PERFORM pgevents_internal.move_home(loaded_at) FROM pgevents.installation WHERE adopted_at <> loaded_at;
+    UPDATE pgevents.installation SET adopted_at = now() WHERE adopted_at <> loaded_at;
     PERFORM pgevents_internal.adopt();
     IF is_empty THEN
         PERFORM pgevents_internal.recover_streams();

@@ -86,6 +86,21 @@ BEGIN
     VALUES (closing.id, clock_timestamp(), closing.end_snapshot);
 END $$;
 
+-- Two clones of one cluster share its identifier, and a restore can give the database and the outbox
+-- the same OIDs in both. What was loaded then seems to be of this home. This gives all that was
+-- written before `cut` a home of its own.
+CREATE FUNCTION pgevents_internal.move_home(cut timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Even, and so never a real home.
+    other_home constant integer := (hashtext(gen_random_uuid()::text) | 2) & ~1;
+BEGIN
+    UPDATE pgevents.outbox SET home = other_home
+    WHERE stream = ANY (ARRAY(SELECT id FROM pgevents.streams)) AND home = pgevents.home() AND at < cut;
+    UPDATE pgevents.histories SET home = other_home WHERE home = pgevents.home();
+    UPDATE pgevents.grants SET home = other_home WHERE home = pgevents.home();
+END $$;
+
 CREATE FUNCTION pgevents_internal.histories_are_current() RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT home FROM pgevents.histories WHERE end_snapshot IS NULL) = ARRAY[pgevents.home()]

@@ -27,12 +27,13 @@ BEGIN
     RETURN pgevents_internal.present_digest() = pgevents_internal.installed_digest();
 END $$;
 
--- Those of an older release that this script has not replaced, as it has `version`.
+-- Those of an older release that this script has not replaced, as it has `version`. `load_time` is
+-- part of a table.
 CREATE FUNCTION pgevents_internal.drop_retired_functions() RETURNS void
 LANGUAGE sql AS $$
     SELECT pgevents_internal.execute_all(array_remove(ARRAY['DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ')], NULL))
     FROM pg_proc
-    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname)
+    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname) AND proname <> 'load_time'
       AND NOT xmin = (SELECT xmin FROM pg_proc WHERE oid = 'pgevents.version()'::regprocedure)
 $$;
 

@@ -14,7 +14,7 @@ LANGUAGE sql IMMUTABLE AS $body$
         ('grants_pkey', 'grants', 'PRIMARY KEY (stream, privilege, home, role_oid)'),
         ('partitions_pkey', 'partitions', 'PRIMARY KEY (stream, relid)'),
         ('partition_writes_pkey', 'partition_writes', 'PRIMARY KEY (stream, home, seq)'),
-        ('outbox_by_number', 'outbox', 'PRIMARY KEY (stream, home, seq)'),
+        ('outbox_by_number', 'outbox', 'PRIMARY KEY (stream, home, seq, at)'),
         ('retention_snapshots_pkey', 'retention_snapshots', 'PRIMARY KEY (history, at)'),
         ('cleanup_progress_pkey', 'cleanup_progress', 'PRIMARY KEY (stream, history)'),
         ('delayed_pkey', 'delayed', 'PRIMARY KEY (due, id)'),

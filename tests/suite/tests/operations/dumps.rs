@@ -49,12 +49,16 @@ cases! {
     an_older_dump_over_the_same_database_does_too => go_back(Method::Clean),
 }
 
-/// The clones hand out the same object ids and transaction ids, under one system identifier.
+/// New clusters hand out the same object ids and transaction ids. Clones also share their system
+/// identifier, so that only a reader in each can tell one from the next.
 async fn chain_of_restores(with_readers: bool) -> Result<()> {
     let mut shop = busy_shop(young().await?).await?;
     for _ in 0..3 {
-        shop.dump_and_restore(Method::Plain, &Cluster::cloned().await?)
-            .await?;
+        let cluster = match with_readers {
+            true => Cluster::cloned().await?,
+            false => Cluster::fresh().await?,
+        };
+        shop.dump_and_restore(Method::Plain, &cluster).await?;
         shop.write().await?;
         if with_readers {
             shop.fall_behind().await?;

@@ -164,8 +164,11 @@ impl Run<'_> {
         use Destination::{Aged, Cloned, Fresh, Previous, Same};
 
         let method = self.draw("restore by", Method::value_variants())?;
+        // Twin clones in a row with no reader between them are a stated limit.
+        let after_clone = self.unchecked.iter().any(|step| step.ends_with("Cloned"));
         let destinations: &[_] = match method {
             Method::Clean => &[Same],
+            _ if after_clone => &[Same, Previous, Previous, Aged, Fresh],
             _ => &[Same, Previous, Previous, Aged, Cloned, Fresh],
         };
         let to = match self.draw("restore into cluster", destinations)? {
