@@ -1,11 +1,9 @@
 //! The servers that the benchmark runs on.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use pgevents_testdb::{Database, Server, ServerBuilder};
+
+use crate::preload::Preload;
 
 /// How a server differs from the standard one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,28 +71,9 @@ impl Cluster {
 }
 
 async fn start_with_slow_fsync(builder: ServerBuilder, micros: u16) -> Result<Server> {
-    let folder = tempfile::tempdir()?;
-    let (source, library) = (
-        folder.path().join("slow_fsync.c"),
-        folder.path().join("slow_fsync.so"),
-    );
-    fs::write(&source, include_str!("slow_fsync.c"))?;
-    let compiled = Command::new("cc")
-        .args([
-            "-shared",
-            "-fPIC",
-            "-O2",
-            &format!("-DMICROS={micros}"),
-            "-o",
-        ])
-        .args([&library, &source])
-        .status()
-        .context("emulating a slow disk needs a C compiler; run: sudo apt-get install -y gcc")?;
-    ensure!(compiled.success(), "cannot compile slow_fsync.c");
-    for path in [folder.path(), &library] {
-        fs::set_permissions(path, Permissions::from_mode(0o755))?;
-    }
-    let server = builder.env("LD_PRELOAD", &library).start()?;
+    let source = format!("#define MICROS {micros}\n{}", include_str!("slow_fsync.c"));
+    let library = Preload::compile("slow_fsync", &source)?;
+    let server = builder.env("LD_PRELOAD", library.path()).start()?;
     // The loader only warns about a library that it cannot preload.
     let loaded: bool =
         sqlx::query_scalar("SELECT pg_read_file('/proc/self/maps') LIKE '%slow_fsync.so%'")
@@ -103,7 +82,7 @@ async fn start_with_slow_fsync(builder: ServerBuilder, micros: u16) -> Result<Se
     ensure!(
         loaded,
         "the server did not load {}:\n{}",
-        library.display(),
+        library.path().display(),
         server.log()?
     );
     Ok(server)

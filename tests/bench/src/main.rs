@@ -2,15 +2,23 @@
 
 mod cluster;
 mod compare;
+mod fixture;
+mod instructions;
 mod ledger;
 mod order;
+mod preload;
 mod reader;
 mod report;
+mod results;
 mod rig;
+mod script;
+mod sql_queues;
 mod statements;
 mod steady;
+mod structs;
 mod systems;
 mod tally;
+mod verdict;
 mod width;
 mod writers;
 
@@ -33,6 +41,12 @@ struct Cli {
 enum Command {
     /// Compare pgevents with NOTIFY, a uuid outbox and PgQ, and judge the targets
     Compare(compare::Args),
+    /// Count the instructions that capture adds to a write, with valgrind
+    Instructions(instructions::Args),
+    /// Compare sending and receiving in SQL with PgQue and pgmq
+    Sql(sql_queues::Args),
+    /// Compare reading backlogs of other structs with `query_as`
+    Structs(structs::Args),
     /// Time every other operation at a usual size and at ten times it
     Width(width::Args),
     /// Keep up a load while cleanup runs and an old snapshot is held
@@ -44,11 +58,18 @@ enum Command {
 fn main() -> Result<()> {
     let cli = Cli::parse();
     LazyLock::force(&report::STARTED);
-    if cfg!(debug_assertions) && !matches!(cli.command, Some(Command::Reader)) {
+    let timed = !matches!(
+        cli.command,
+        Some(Command::Reader | Command::Instructions(_))
+    );
+    if cfg!(debug_assertions) && timed {
         eprintln!("This build is not optimised; add --release for times that mean something.");
     }
     match cli.command.unwrap_or(Command::Compare(cli.compare)) {
         Command::Compare(args) => compare::execute(args),
+        Command::Instructions(args) => instructions::execute(args),
+        Command::Sql(args) => sql_queues::execute(args),
+        Command::Structs(args) => structs::execute(args),
         Command::Width(args) => width::execute(args),
         Command::Steady(args) => steady::execute(args),
         Command::Reader => reader::main(),

@@ -5,6 +5,14 @@ use pgevents::PgEvent;
 use rust_decimal::Decimal;
 use serde::Deserialize;
 
+pub const CREATE_ORDERS: &str = include_str!("../sql/orders.sql");
+
+// Each of these writes the orders from `$1` to `$2`.
+pub const INSERT_ORDERS: &str = include_str!("../sql/insert_orders.sql");
+pub const UPDATE_ORDERS: &str =
+    "UPDATE orders SET status = 'paid', total = total + 1 WHERE id BETWEEN $1 AND $2";
+pub const DELETE_ORDERS: &str = "DELETE FROM orders WHERE id BETWEEN $1 AND $2";
+
 #[derive(Debug, Deserialize, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "order_status", rename_all = "lowercase")]

@@ -107,6 +107,13 @@ fn fdatasync_millis() -> Result<f64> {
     Ok(spread(&(0..51).map(flush).collect::<Result<Vec<_>>>()?)[1])
 }
 
+/// The values that an option names, in their usual order, or all of them if it names none.
+pub fn chosen<T: clap::ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    let mut values = T::value_variants().to_vec();
+    values.retain(|value| named.is_empty() || named.contains(value));
+    values
+}
+
 pub fn progress(step: &str, figures: &Figures) {
     let figures: Vec<_> = figures
         .iter()

@@ -8,6 +8,7 @@ use pgevents_testdb::Login;
 use sqlx::PgConnection;
 
 use crate::ledger::Ledger;
+use crate::order::{CREATE_ORDERS, INSERT_ORDERS};
 use crate::reader::{Delivery, Options, Reader, Spec};
 use crate::systems::System;
 use crate::writers::{Pace, Writers};
@@ -30,8 +31,8 @@ pub struct Load {
 
 impl Rig {
     pub async fn new(login: &Login, system: System, options: Options) -> Result<Self> {
-        login.execute(include_str!("../sql/orders.sql")).await?;
-        system.install(login).await?;
+        login.execute(CREATE_ORDERS).await?;
+        system.install(login, pgevents::INSTALL_SQL).await?;
         let url = login
             .as_role("reader", &login.password()?)?
             .url()
@@ -78,8 +79,7 @@ impl Rig {
     /// Inserts `rows` new orders in one statement, and returns how long that took.
     pub async fn insert(&mut self, rows: i64) -> Result<Duration> {
         let ids = self.next_id..=self.next_id + rows - 1;
-        self.change(include_str!("../sql/insert_orders.sql"), ids)
-            .await
+        self.change(INSERT_ORDERS, ids).await
     }
 
     /// Times a statement that changes the orders from `$1` to `$2`.

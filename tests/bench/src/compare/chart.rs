@@ -6,9 +6,10 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::measure::{BULK, DRAINED, P99, WRITES};
-use super::results::{Results, Series};
 use super::workload::Workload;
 use crate::report::number;
+use crate::results::{Results, Series};
+use crate::systems::System;
 
 const PANELS: [(Workload, &str, &str); 6] = [
     (
@@ -46,7 +47,7 @@ const PANELS: [(Workload, &str, &str); 6] = [
 const OURS: RGBColor = RGBColor(0x33, 0x67, 0x91);
 const PEER: RGBColor = RGBColor(0xb4, 0xb9, 0xbf);
 
-pub fn draw(results: &Results) -> Result<String> {
+pub fn draw(results: &Results<Workload, System>) -> Result<String> {
     let panels: Vec<_> = (PANELS.iter())
         .map(|&(workload, metric, title)| (title, results.of(workload, metric).collect::<Vec<_>>()))
         .filter(|(_, bars)| !bars.is_empty())
@@ -65,7 +66,11 @@ pub fn draw(results: &Results) -> Result<String> {
     Ok(svg)
 }
 
-fn panel(area: &DrawingArea<SVGBackend<'_>, Shift>, title: &str, bars: &[&Series]) -> Result<()> {
+fn panel(
+    area: &DrawingArea<SVGBackend<'_>, Shift>,
+    title: &str,
+    bars: &[&Series<Workload, System>],
+) -> Result<()> {
     let longest = bars
         .iter()
         .map(|series| series.max)

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::workload::{Sizes, Workload};
 use crate::cluster::Cluster;
+use crate::order::{DELETE_ORDERS, UPDATE_ORDERS};
 use crate::reader::{Delivery, Options};
 use crate::report::Figures;
 use crate::rig::Rig;
@@ -21,9 +22,9 @@ pub const P50: &str = "p50 ms";
 pub const P99: &str = "p99 ms";
 pub const DRAINED: &str = "events/s";
 pub const MEMORY: &str = "peak MB";
-pub const GROWTH: &str = "time at 10x, relative";
-pub const RELATIVE_QUERIES: &str = "queries, many streams to one";
-pub const RELATIVE_BLOCKS: &str = "blocks, many streams to one";
+const GROWTH: &str = "time at 10x, relative";
+const RELATIVE_QUERIES: &str = "queries, many streams to one";
+const RELATIVE_BLOCKS: &str = "blocks, many streams to one";
 pub const QUERIES: &str = "queries/s";
 pub const WAL: &str = "WAL bytes";
 /// Each bulk statement's time, and the name of what it adds to the time without a trigger.
@@ -84,13 +85,10 @@ impl Sampler<'_> {
     }
 
     async fn bulk(&self) -> Result<Figures> {
-        const UPDATE: &str =
-            "UPDATE orders SET status = 'paid', total = total + 1 WHERE id BETWEEN $1 AND $2";
-        const DELETE: &str = "DELETE FROM orders WHERE id BETWEEN $1 AND $2";
         let rows = self.sizes.bulk_rows;
         self.with_rig(Options::default(), async |rig, _| {
             let mut times = vec![rig.insert(rows).await?];
-            for sql in [UPDATE, DELETE] {
+            for sql in [UPDATE_ORDERS, DELETE_ORDERS] {
                 // The reader's work on one statement must not be charged to the next.
                 rig.catch_up().await?;
                 times.push(rig.change(sql, 1..=rows).await?);

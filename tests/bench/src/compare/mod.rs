@@ -2,19 +2,21 @@
 
 mod chart;
 mod measure;
-mod results;
 mod targets;
 mod workload;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::json;
 
-use self::results::Results;
+use self::measure::BULK;
+use self::targets::TARGETS;
 use self::workload::{Sizes, Workload};
 use crate::cluster::Cluster;
-use crate::report::{Mode, Output, progress};
+use crate::report::{Mode, Output, chosen};
+use crate::results::Results;
 use crate::systems::System;
+use crate::verdict;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -63,52 +65,42 @@ impl Args {
         if self.system.is_empty() {
             return workload.usual_systems().to_vec();
         }
-        let wanted = |system: &System| self.system.contains(system) && workload.suits(*system);
-        System::value_variants()
-            .iter()
-            .copied()
-            .filter(wanted)
-            .collect()
+        let mut systems = chosen(&self.system);
+        systems.retain(|system| workload.suits(*system));
+        systems
     }
 }
 
 /// The writers share one thread, which leaves the most processor time to the server.
 #[tokio::main(flavor = "current_thread")]
 pub async fn execute(args: Args) -> Result<()> {
-    let mut results = Results::default();
+    let mut results = Results::new();
     for workload in args.workloads() {
         run(&args, workload, &mut results).await?;
     }
-    ensure!(
-        !results.series.is_empty(),
-        "none of those systems takes part in those workloads"
-    );
-
-    let targets = targets::check(&results);
-    println!("{}\n\n{}", results.table(), targets::table(&targets));
-    let figures = json!({ "sizes": args.sizes(), "results": results.series, "targets": targets });
-    args.output.save_json("compare", figures)?;
+    let sizes = json!(args.sizes());
+    println!("{}\n", results.table());
+    verdict::conclude("compare", sizes, &results, TARGETS, &args.output)?;
     args.output.save("compare.svg", &chart::draw(&results)?)
 }
 
-async fn run(args: &Args, workload: Workload, results: &mut Results) -> Result<()> {
-    let mut systems = args.systems(workload);
+async fn run(
+    args: &Args,
+    workload: Workload,
+    results: &mut Results<Workload, System>,
+) -> Result<()> {
+    let systems = args.systems(workload);
     if systems.is_empty() {
         return Ok(());
     }
     let cluster = Cluster::start(workload.tuning()).await?;
     let rounds = args.rounds.unwrap_or(workload.rounds(args.output.mode()));
-    for round in 1..=rounds {
-        for &system in &systems {
-            let figures = measure::sample(&cluster, workload, system, &args.sizes())
-                .await
-                .with_context(|| format!("{workload} failed on {system}"))?;
-            progress(&format!("{workload} {round}/{rounds} {system}"), &figures);
-            results.record(workload, system, &figures);
-        }
-        // A different system goes first in each round.
-        systems.rotate_left(1);
+    let sample = async |system| measure::sample(&cluster, workload, system, &args.sizes()).await;
+    results
+        .interleave(workload, systems, rounds, sample)
+        .await?;
+    for (total, added) in BULK {
+        results.subtract(workload, System::NoTrigger, total, added);
     }
-    results.subtract_baseline(workload);
     Ok(())
 }

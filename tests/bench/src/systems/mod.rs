@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use pgevents_testdb::Login;
 use serde::{Deserialize, Serialize};
 
-pub use self::ours::watch;
+use self::ours::watch;
 use crate::order::{Order, PackedOrder};
 use crate::reader::Spec;
 use crate::tally::Tally;
@@ -51,8 +51,8 @@ impl System {
         )
     }
 
-    /// Starts capturing the `orders` table.
-    pub async fn install(self, login: &Login) -> Result<()> {
+    /// Starts capturing the `orders` table. `script` installs pgevents, if that is the system.
+    pub async fn install(self, login: &Login, script: &str) -> Result<()> {
         match self {
             Self::NoTrigger => Ok(()),
             Self::Notify => login.execute(include_str!("../../sql/notify.sql")).await,
@@ -62,8 +62,8 @@ impl System {
                     .await
             }
             Self::Pgq => pgq::install(login).await,
-            Self::Pgevents | Self::Consumer => watch::<Order>(login).await,
-            Self::Packed | Self::PackedConsumer => watch::<PackedOrder>(login).await,
+            Self::Pgevents | Self::Consumer => watch::<Order>(login, script).await,
+            Self::Packed | Self::PackedConsumer => watch::<PackedOrder>(login, script).await,
         }
     }
 

@@ -18,8 +18,8 @@ use crate::tally::Tally;
 const BATCH_SIZE: usize = 5000;
 
 /// Installs pgevents and starts capturing `T`'s table.
-pub async fn watch<T: PgEvent>(login: &Login) -> Result<()> {
-    login.execute(pgevents::INSTALL_SQL).await?;
+pub async fn watch<T: PgEvent>(login: &Login, script: &str) -> Result<()> {
+    login.execute(script).await?;
     login.execute(T::TRIGGER_SQL).await
 }
 

@@ -9,8 +9,8 @@ use sqlx::types::Json;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::fixture::{Fixture, timed};
-use super::shapes::{Narrow, Shape};
+use super::shapes::Narrow;
+use crate::fixture::{Fixture, Shape, timed};
 use crate::ledger::Ledger;
 
 /// A handler that writes one row for each event.

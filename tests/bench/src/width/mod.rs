@@ -1,7 +1,6 @@
 //! Every other operation, at a usual size and at ten times it. None should take over ten times as long.
 
 mod consuming;
-mod fixture;
 mod operating;
 mod rows;
 mod sending;
@@ -18,9 +17,9 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
 
-use self::fixture::Fixture;
-use self::shapes::{Large, Narrow, Shape, Wide};
+use self::shapes::{Large, Narrow, Wide};
 use crate::cluster::{Cluster, Tuning};
+use crate::fixture::{Fixture, Shape};
 use crate::report::{self, Output, number, progress};
 
 /// Ten times, and half as much again for the noise of single runs.
@@ -175,10 +174,8 @@ pub async fn execute(args: Args) -> Result<()> {
 async fn time(cluster: &Cluster, case: &Case, size: i64) -> Result<f64> {
     let elapsed = cluster.in_new_database(async |database| {
         let fixture = Fixture::new(database, size).await?;
-        let (pool, listener) = (fixture.pool.clone(), fixture.listener.clone());
-        let elapsed = timeout(PATIENCE, (case.run)(fixture)).await??;
-        listener.close().await;
-        pool.close().await;
+        let elapsed = timeout(PATIENCE, (case.run)(fixture.clone())).await??;
+        fixture.close().await;
         Ok(elapsed)
     });
     let elapsed = elapsed

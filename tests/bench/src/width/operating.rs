@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use pgevents::{PgEvent, admin};
 
-use super::fixture::{Fixture, timed};
 use super::shapes::Narrow;
+use crate::fixture::{Fixture, timed};
 
 pub async fn cleanup(fixture: Fixture) -> Result<Duration> {
     fixture.watch::<Narrow>(Narrow::TABLE).await?;

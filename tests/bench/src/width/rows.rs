@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::fixture::{Fixture, read, timed};
-use super::shapes::Shape;
+use crate::fixture::{Fixture, Shape, read, timed};
 
 /// One insert, including the table's own share of the time.
 pub async fn capture<T: Shape>(fixture: Fixture) -> Result<Duration> {

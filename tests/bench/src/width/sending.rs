@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use pgevents::PgMessage;
 use serde::{Deserialize, Serialize};
 
-use super::fixture::{Fixture, timed};
+use crate::fixture::{Fixture, timed};
 
 #[derive(Debug, Deserialize, PgMessage, Serialize)]
 #[pg_message(topic = "orders", kind = "order.shipped")]

@@ -2,12 +2,7 @@
 
 use pgevents::PgEvent;
 
-pub trait Shape: PgEvent {
-    /// The columns after `id`, as expressions of it.
-    fn columns() -> String;
-
-    fn id(&self) -> i64;
-}
+use crate::fixture::Shape;
 
 #[derive(Debug, sqlx::FromRow, PgEvent)]
 #[pg_event(table = "items")]

@@ -6,9 +6,9 @@ use anyhow::Result;
 use futures::{StreamExt, future};
 use pgevents::{Event, EventStream, PgEvent, TextRow};
 
-use super::fixture::{Fixture, read, timed};
 use super::operating::healthy;
 use super::shapes::Narrow;
+use crate::fixture::{Fixture, read, timed};
 
 const QUIET_EVENTS: i64 = 100;
 const BUSY: &str = "other1";

@@ -1,18 +1,26 @@
-//! What every case starts from, and the steps that they share.
+//! A database with tables of any shape, for the parts that read in the writing process.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
-use pgevents::{Event, EventStream, Listener, Position};
+use pgevents::{Event, EventStream, Listener, PgEvent, Position};
 use pgevents_testdb::Login;
 use sqlx::{AssertSqlSafe, Executor, PgPool};
 
-use super::shapes::Shape;
 use crate::ledger::Ledger;
 
+/// A row of the table `items`, whose key is `id`.
+pub trait Shape: PgEvent + Unpin {
+    /// The columns after `id`, as expressions of it.
+    fn columns() -> String;
+
+    fn id(&self) -> i64;
+}
+
 /// A database with pgevents installed and a listener that does no cleanup.
+#[derive(Clone)]
 pub struct Fixture {
     pub size: i64,
     pub pool: PgPool,
@@ -29,6 +37,11 @@ impl Fixture {
             pool,
             listener,
         })
+    }
+
+    pub async fn close(&self) {
+        self.listener.close().await;
+        self.pool.close().await;
     }
 
     /// The ids of `size` rows.
@@ -105,4 +118,9 @@ pub async fn timed(work: impl Future<Output = Result<()>>) -> Result<Duration> {
     let start = Instant::now();
     work.await?;
     Ok(start.elapsed())
+}
+
+/// The ids from 1 to `last`, `size` at a time.
+pub fn batches(last: i64, size: i64) -> impl Iterator<Item = RangeInclusive<i64>> {
+    (0..=(last - 1) / size).map(move |batch| batch * size + 1..=last.min((batch + 1) * size))
 }
