@@ -102,7 +102,7 @@ pub const INSTALL_SQL: &str = concat!(
         "internal/schema/structure",
     ),
     templates!(
-        "append",
+        "ring",
         "row_capture",
         "packed_capture",
         "packs",

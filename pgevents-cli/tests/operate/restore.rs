@@ -6,7 +6,6 @@ use pgevents::{Listener, PgEvent};
 use pgevents_testdb::{Server, tool};
 
 use crate::binary::Run;
-use crate::project::assert_has;
 use crate::shop::{Orders, Shop};
 
 #[derive(sqlx::FromRow, PgEvent)]

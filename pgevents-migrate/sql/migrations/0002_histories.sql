@@ -120,7 +120,7 @@ BEGIN
 
     -- The outbox. An entry holds `n` events, at most 64, numbered from `seq`. `data` is their
     -- records, one after the other, in PostgreSQL's row syntax, and `keys` has a hash for each
-    -- record. By `op`, an event has these records:
+    -- record, or is null if the first field is an integer key. By `op`, an event has these records:
     --   I insert, D delete, C current row: the row        U update: the old row, then the new
     --   M message: (key, payload)     G gap: (reason)     T truncate, R ready: none
     -- `seq` and `xid` can be compared only among entries of one `home`.

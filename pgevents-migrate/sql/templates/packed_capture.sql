@@ -22,5 +22,6 @@ BEGIN
     ELSE
         {{append_updated}}
     END IF;
+    {{ring}}
     RETURN NULL;
 END $body$;

@@ -10,8 +10,8 @@ RETURN ((x'70670000'::int + stream % 16)::bigint << 32) + (date_part('epoch', be
 -- Readers hold slots that reach one second back, so an older transaction always rings.
 CREATE OR REPLACE FUNCTION pgevents.reader_sleeps(stream integer) RETURNS boolean
 LANGUAGE sql
-RETURN clock_timestamp() - now() > interval '1 second'
-    OR NOT pg_try_advisory_xact_lock_shared(pgevents.bell_key(stream, now()));
+RETURN clock_timestamp() - CURRENT_TIMESTAMP > interval '1 second'
+    OR NOT pg_try_advisory_xact_lock_shared(pgevents.bell_key(stream, CURRENT_TIMESTAMP));
 
 -- NOTIFY would make PREPARE TRANSACTION fail, and any commit once its queue is full.
 CREATE OR REPLACE FUNCTION pgevents.bell_works() RETURNS boolean

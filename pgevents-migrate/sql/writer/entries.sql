@@ -17,11 +17,11 @@ BEGIN
 END $$;
 
 -- A number that is higher than any given out before in this home, with the 63 after it unused.
--- It is the position of an empty message in the write-ahead log, whose record takes over 32 bytes.
+-- It is the position of a message in the write-ahead log, whose record takes at least 64 bytes.
 -- A sequence would change the writer's lastval().
 CREATE OR REPLACE FUNCTION pgevents.next_number() RETURNS bigint
 LANGUAGE sql
-RETURN (pg_logical_emit_message(true, 'pgevents', ''::text) - '0/0'::pg_lsn)::bigint * 2;
+RETURN (pg_logical_emit_message(true, 'pgevents', 'event number'::bytea) - '0/0'::pg_lsn)::bigint;
 
 -- Any role can write the setting, with any bytes, so it is measured and never cut.
 CREATE OR REPLACE FUNCTION pgevents.current_origin() RETURNS text

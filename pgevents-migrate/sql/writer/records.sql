@@ -1,6 +1,6 @@
 -- Turning a row into text that reads back the same anywhere.
 --
--- A record is printed by concat(), which calls only output functions. A cast would run whatever
+-- A record is printed by record_out() or concat(), which call only output functions. A cast would run whatever
 -- function the owner of the record's type, or of a field's, has chosen.
 
 -- Right under any settings, but pinning them costs a fifth of a capture. So capture first asks
@@ -25,7 +25,7 @@ LANGUAGE sql STABLE RETURN current_setting('extra_float_digits')::integer > 0;
 -- A zone such as X+101 prints offsets that PostgreSQL reads back as others.
 CREATE OR REPLACE FUNCTION pgevents.has_named_time_zone() RETURNS boolean
 LANGUAGE sql STABLE
-RETURN current_setting('TimeZone') = 'UTC' OR current_setting('TimeZone') !~ '[0-9]';
+RETURN current_setting('TimeZone') !~ '[0-9]';
 
 -- The hash of a key that is one integer, given its text. The text of NULL is empty.
 CREATE OR REPLACE FUNCTION pgevents.integer_key(value text, stream integer) RETURNS bigint

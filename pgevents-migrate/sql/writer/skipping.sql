@@ -26,3 +26,9 @@ CREATE OR REPLACE FUNCTION pgevents.skips_capture(stream integer) RETURNS boolea
 LANGUAGE sql
 RETURN (pgevents.in_replica_role() AND pgevents.applies_events_too())
     OR (current_setting('pgevents.mute', true) IS NOT NULL AND pgevents.muted(stream));
+
+-- Whether the session has never tagged or muted a write, and is no replica's. This is cheaper to ask.
+CREATE OR REPLACE FUNCTION pgevents.is_plain_session() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN current_setting('pgevents.origin', true) IS NULL AND current_setting('pgevents.mute', true) IS NULL
+   AND NOT pgevents.in_replica_role();

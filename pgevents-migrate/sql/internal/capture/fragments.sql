@@ -7,9 +7,9 @@ LANGUAGE sql STABLE AS $$
     FROM regexp_split_to_table(template, '[{][{]|[}][}]') WITH ORDINALITY pieces (piece, place)
 $$;
 
-CREATE FUNCTION pgevents_internal.append_sql(stream integer, entries text) RETURNS text
+CREATE FUNCTION pgevents_internal.ring_sql(stream integer) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT pgevents_internal.render(pgevents_internal.append_template(), jsonb_build_object('stream', stream, 'entries', entries))
+    SELECT pgevents_internal.render(pgevents_internal.ring_template(), jsonb_build_object('stream', stream))
 $$;
 
 -- Such as: new.id, new."zip code"
@@ -82,6 +82,13 @@ LANGUAGE sql STABLE AS $rules$
     FROM used JOIN rules ON type = ANY (types) OR NOT known
     WHERE pin IS NOT NULL
 $rules$;
+
+-- A test that the write needs no tag and no check for muting, and these columns no pinned setting.
+CREATE FUNCTION pgevents_internal.usual_write_sql(relid oid, attnums smallint[], is_key boolean) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT concat_ws(' AND ', 'pgevents.is_plain_session()', string_agg(DISTINCT test, ' AND '))
+    FROM pgevents_internal.printing_rules(relid, attnums, is_key) WHERE test <> 'true'
+$$;
 
 -- The columns whose change makes an update an event. Empty means any.
 CREATE FUNCTION pgevents_internal.update_of(stream pgevents.streams, binding pgevents_internal.binding) RETURNS smallint[]

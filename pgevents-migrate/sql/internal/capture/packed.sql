@@ -1,6 +1,6 @@
 -- Capture for `packed` structs: statement triggers that put up to 64 events in an entry.
 
--- The statements that append the packs of a query's events.
+-- The statement that appends the packs of an operation's events.
 CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams, binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $body$
 DECLARE
@@ -23,7 +23,7 @@ BEGIN
     IF EXISTS (SELECT FROM pgevents_internal.element_types(binding.relid, binding.captured) WHERE oid = '"char"'::regtype) THEN
         fills := fills || '{"least_weight": 16384}';
     END IF;
-    RETURN pgevents_internal.append_sql(stream.id, pgevents_internal.render(pgevents_internal.packs_template(), fills));
+    RETURN pgevents_internal.render(pgevents_internal.packs_template(), fills);
 END $body$;
 
 CREATE FUNCTION pgevents_internal.packed_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
@@ -38,6 +38,7 @@ LANGUAGE sql STABLE AS $$
                         ELSE format('ROW(%s)::text', pgevents_internal.column_list('changed', binding.relid, update_of)) END,
         'settings', (SELECT string_agg(DISTINCT 'SET ' || pin, ' ')
                      FROM pgevents_internal.printing_rules(binding.relid, binding.captured || binding.key, true)),
+        'ring', pgevents_internal.ring_sql(stream.id),
         'append_inserted', pgevents_internal.append_packs_sql(stream, binding, 'insert'),
         'append_deleted', pgevents_internal.append_packs_sql(stream, binding, 'delete'),
         'append_updated', pgevents_internal.append_packs_sql(stream, binding, 'update')))

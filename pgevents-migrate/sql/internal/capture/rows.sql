@@ -54,23 +54,30 @@ BEGIN
         pgevents_internal.record_text_sql(format('ROW(%s)', fields), binding.relid, binding.key, true), stream);
 END $$;
 
+-- An entry's `keys`. The usual key, an integer that comes first, is read from the record if it is
+-- ever needed: see `unpack`.
+CREATE FUNCTION pgevents_internal.entry_keys_sql(stream integer, binding pgevents_internal.binding, names text[]) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN pgevents_internal.has_integer_key(binding) AND binding.key[1] = binding.captured[1] THEN 'NULL'
+                ELSE format('ARRAY[%s]', string_agg(pgevents_internal.parameter_key_sql(stream, binding, name), ', ')) END
+    FROM unnest(names) name
+$$;
+
 CREATE FUNCTION pgevents_internal.row_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT pgevents_internal.render(pgevents_internal.row_capture_template(), jsonb_build_object(
         'stream', stream.id,
+        'shape', stream.shape,
         'changed_parameters', pgevents_internal.row_parameters_sql(binding, 'changed'),
         'old_parameters', pgevents_internal.row_parameters_sql(binding, 'old'),
         'new_parameters', pgevents_internal.row_parameters_sql(binding, 'new'),
         'old_text', pgevents_internal.record_text_sql('old', binding.relid, binding.captured, false),
         'new_text', pgevents_internal.record_text_sql('new', binding.relid, binding.captured, false),
-        'append_changed', pgevents_internal.append_sql(stream.id, format(
-            'VALUES (%s, %s, 1, seal[1], ARRAY[%s], %s)', stream.id, stream.shape,
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'changed'),
-            pgevents_internal.record_text_sql('changed', binding.relid, binding.captured, false))),
-        'append_updated', pgevents_internal.append_sql(stream.id, format(
-            'VALUES (%s, %s, 1, ''U'', ARRAY[%s, %s], pg_catalog.textcat(before, after))', stream.id, stream.shape,
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'old'),
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'new')))))
+        'changed_text', pgevents_internal.record_text_sql('changed', binding.relid, binding.captured, false),
+        'changed_keys', pgevents_internal.entry_keys_sql(stream.id, binding, '{changed}'),
+        'updated_keys', pgevents_internal.entry_keys_sql(stream.id, binding, '{old,new}'),
+        'is_usual', pgevents_internal.usual_write_sql(binding.relid, binding.captured, false),
+        'ring', pgevents_internal.ring_sql(stream.id)))
 $$;
 
 -- The WHEN clause that captures an operation. With `when`, an update that makes a row match is an

@@ -127,7 +127,8 @@ BEGIN
     RETURN EXISTS (
         SELECT FROM pgevents.outbox entry
         WHERE entry.ctid = ANY (tids) AND (entry.op = 'T' OR EXISTS (
-            SELECT FROM unnest(entry.keys) keys (key), pgevents_internal.next_of_key(cursor.consumer, keys.key, cursor.queue_start, 1))));
+            SELECT FROM unnest(pgevents_internal.entry_keys(entry.keys, entry.op, entry.data, entry.stream)) keys (key),
+                pgevents_internal.next_of_key(cursor.consumer, keys.key, cursor.queue_start, 1))));
 END $$;
 
 CREATE FUNCTION pgevents_internal.load_queued_page(consumer_id integer, ids bigint[]) RETURNS pgevents.page

@@ -54,17 +54,33 @@ END $$;
 CREATE FUNCTION pgevents_internal.record_pattern() RETURNS text
 LANGUAGE sql IMMUTABLE RETURN $$\([^"()]*(?:"[^"]*"[^"()]*)*\)$$;
 
+-- The hash of the integer that a record begins with.
+CREATE FUNCTION pgevents_internal.first_field_key(record text, stream integer) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN pgevents.integer_key(rtrim(split_part(substr(record, 2, 22), ',', 1), ')'), stream);
+
+-- An entry's `keys`. A row change that is stored with none has its key as its first field.
+CREATE FUNCTION pgevents_internal.entry_keys(keys bigint[], op "char", data text, stream integer) RETURNS bigint[]
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN keys IS NOT NULL OR op NOT IN ('I', 'U', 'D') THEN keys
+    WHEN op <> 'U' THEN ARRAY[pgevents_internal.first_field_key(data, stream)]
+    ELSE ARRAY[pgevents_internal.first_field_key(substring(data FROM '^[(][^,)]*'), stream),
+               pgevents_internal.first_field_key(regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
+END;
+
 -- The events of some entries, one to a row. They have no position yet.
 CREATE FUNCTION pgevents_internal.unpack(tids tid[]) RETURNS SETOF pgevents.event
 LANGUAGE sql STABLE AS $$
     SELECT entry.seq + place - 1, entry.xid, entry.at, entry.stream, entry.shape, entry.op, entry.kind, entry.origin,
            event.data,
-           CASE WHEN entry.op = 'U' THEN entry.keys[2 * place] ELSE entry.keys[place] END,
-           CASE WHEN entry.op = 'U' THEN nullif(entry.keys[2 * place - 1], entry.keys[2 * place]) END,
+           CASE WHEN entry.op = 'U' THEN hashes.keys[2 * place] ELSE hashes.keys[place] END,
+           CASE WHEN entry.op = 'U' THEN nullif(hashes.keys[2 * place - 1], hashes.keys[2 * place]) END,
            NULL::text
     FROM pgevents.outbox entry, unnest(CASE WHEN entry.n = 1 THEN ARRAY[entry.data] ELSE ARRAY(
             SELECT match[1] FROM regexp_matches(entry.data,
                 repeat(pgevents_internal.record_pattern(), CASE WHEN entry.op = 'U' THEN 2 ELSE 1 END), 'g') match) END)
-        WITH ORDINALITY event (data, place)
+        WITH ORDINALITY event (data, place),
+        LATERAL (SELECT pgevents_internal.entry_keys(entry.keys, entry.op, entry.data, entry.stream) OFFSET 0) hashes (keys)
     WHERE entry.ctid = ANY (tids)
 $$;
