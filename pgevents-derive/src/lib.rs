@@ -1,5 +1,6 @@
 //! The derives of [pgevents](https://docs.rs/pgevents). Use them through that crate.
 
+mod decoder;
 mod event;
 mod message;
 mod stub;
@@ -23,6 +24,9 @@ use syn::{DeriveInput, parse_macro_input};
 ///
 /// Every `#[sqlx(...)]` attribute of `FromRow` is honoured. A `#[sqlx(flatten)]` field lists its
 /// columns with `#[pg_event(columns(street, city))]`.
+///
+/// It also generates a decoder that parses events in the client, and gives what the derived
+/// `FromRow` would. A `FromRow` that is written by hand for `PgRow` is used in its place.
 #[proc_macro_derive(PgEvent, attributes(pg_event, sqlx))]
 pub fn derive_pg_event(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);

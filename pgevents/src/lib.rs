@@ -66,5 +66,9 @@ pub use table::PgEvent;
 /// What the derives' output refers to.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::decode::column::{Column, Json};
+    pub use sqlx;
+
+    pub use crate::decode::column::Column;
+    pub use crate::decode::derived::*;
+    pub use crate::decode::fields::{Answers, Fields};
 }

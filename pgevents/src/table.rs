@@ -4,11 +4,13 @@ use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 
 use crate::decode::column::Column;
+use crate::decode::derived::Decoder;
 use crate::{ConsumerBuilder, Event, Listener, Result, StreamBuilder, protocol, setup};
 
 /// A row struct whose table's changes can be read. Derive it, beside `sqlx::FromRow`.
 ///
-/// An event's row is decoded by the struct's own `FromRow`, so it equals what `query_as` returns.
+/// An event's row equals what `query_as` returns. Where `FromRow` is derived, rows are parsed in
+/// the client; one written by hand for `PgRow` is given rows that the server has cast.
 pub trait PgEvent: for<'r> FromRow<'r, PgRow> + Sized + Send + Sync + 'static {
     /// The stream's name, for grants, consumers in SQL and the command line.
     const STREAM: &'static str;
@@ -22,6 +24,11 @@ pub trait PgEvent: for<'r> FromRow<'r, PgRow> + Sized + Send + Sync + 'static {
     const DEFINITION: &'static str;
     #[doc(hidden)]
     const COLUMNS: &'static [Column];
+
+    #[doc(hidden)]
+    fn decoder() -> Option<Decoder<Self>> {
+        None
+    }
 
     /// A stream of every change committed after the `await` returns.
     ///

@@ -34,10 +34,68 @@ pub enum Decoded {
     Flattened,
 }
 
+/// How `FromRow` fills a field.
+#[derive(Clone)]
+pub struct RowField {
+    /// The field's name.
+    pub ident: Ident,
+    /// The field's type.
+    pub ty: Type,
+    /// Where its value comes from.
+    pub source: FieldSource,
+}
+
+/// Where a field's value comes from.
+#[derive(Clone)]
+pub enum FieldSource {
+    /// Its type's default, for a `#[sqlx(skip)]` field.
+    Skipped,
+    /// Its type's own `FromRow`.
+    Flattened,
+    /// One column.
+    Column(Box<ColumnRead>),
+}
+
+/// How a field is made from its column.
+#[derive(Clone)]
+pub struct ColumnRead {
+    /// The column's name, unquoted.
+    pub name: String,
+    /// The type that the field is converted from.
+    pub try_from: Option<Type>,
+    /// What the value is wrapped in while sqlx decodes it.
+    pub wrapper: Wrapper,
+    /// What the field is when the row lacks the column.
+    pub if_absent: IfAbsent,
+}
+
+/// What a value is wrapped in while sqlx decodes it.
+#[derive(Clone, Copy)]
+pub enum Wrapper {
+    /// Nothing.
+    None,
+    /// `Json<T>`, for `#[sqlx(json)]`.
+    Json,
+    /// `Option<Json<T>>`, for `#[sqlx(json(nullable))]`.
+    NullableJson,
+}
+
+/// What a field is when the row lacks its column.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfAbsent {
+    /// An error.
+    Fail,
+    /// Its type's default.
+    FieldDefault,
+    /// What it is in the struct's default.
+    StructDefault,
+}
+
 /// A struct's columns, each once, and the fields that read them.
 #[derive(Default)]
 pub(super) struct Columns {
     pub list: Vec<Column>,
+    pub fields: Vec<RowField>,
     positions: HashMap<String, usize>,
     by_field: HashMap<String, Vec<String>>,
 }
@@ -47,7 +105,13 @@ impl Columns {
         let mut all = Self::default();
         for field in fields {
             let Some(ident) = &field.ident else { continue };
-            let columns = field_columns(field, ident, row)?;
+            let sqlx = FieldOptions::parse(&field.attrs)?;
+            let columns = field_columns(field, ident, &sqlx, row)?;
+            all.fields.push(RowField {
+                ident: ident.clone(),
+                ty: field.ty.clone(),
+                source: field_source(ident, sqlx, row),
+            });
             if !columns.is_empty() {
                 let names = columns.iter().map(|column| column.name.clone()).collect();
                 all.by_field.insert(Text::from(ident).value, names);
@@ -89,8 +153,34 @@ impl Columns {
     }
 }
 
-fn field_columns(field: &Field, ident: &Ident, row: &RowOptions) -> Result<Vec<Column>> {
-    let sqlx = FieldOptions::parse(&field.attrs)?;
+fn field_source(ident: &Ident, sqlx: FieldOptions, row: &RowOptions) -> FieldSource {
+    if sqlx.skip {
+        return FieldSource::Skipped;
+    } else if sqlx.flatten {
+        return FieldSource::Flattened;
+    }
+    FieldSource::Column(Box::new(ColumnRead {
+        name: column_name(ident, &sqlx, row).value,
+        wrapper: match (sqlx.json, sqlx.nullable) {
+            (false, _) => Wrapper::None,
+            (true, false) => Wrapper::Json,
+            (true, true) => Wrapper::NullableJson,
+        },
+        if_absent: match (sqlx.default, row.default) {
+            (true, _) => IfAbsent::FieldDefault,
+            (false, true) => IfAbsent::StructDefault,
+            (false, false) => IfAbsent::Fail,
+        },
+        try_from: sqlx.try_from,
+    }))
+}
+
+fn field_columns(
+    field: &Field,
+    ident: &Ident,
+    sqlx: &FieldOptions,
+    row: &RowOptions,
+) -> Result<Vec<Column>> {
     let names = match options::field_columns(&field.attrs)? {
         Some(list) if sqlx.flatten && !sqlx.skip => list.items,
         Some(list) => {
@@ -104,12 +194,12 @@ fn field_columns(field: &Field, ident: &Ident, row: &RowOptions) -> Result<Vec<C
                            list its columns with `#[pg_event(columns(a, b))]`";
             return Err(Error::new(ident.span(), message));
         }
-        None => vec![column_name(ident, &sqlx, row)],
+        None => vec![column_name(ident, sqlx, row)],
     };
     let column = |name: &Text| {
         Ok(Column {
             name: name.identifier("column")?,
-            decoded: decoded(field, &sqlx),
+            decoded: decoded(field, sqlx),
             optional: sqlx.default || row.default,
             span: field.ty.span(),
         })

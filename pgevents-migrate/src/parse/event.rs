@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use heck::ToSnakeCase;
 use syn::{Data, DeriveInput, Error, Fields, FieldsNamed, Ident, Result};
 
-use super::columns::{Column, Columns};
+use super::columns::{Column, Columns, RowField};
 use super::from_row::RowOptions;
 use super::options::EventOptions;
 use super::value::{List, Text};
@@ -18,6 +18,8 @@ pub struct EventBinding {
     pub definition: Definition,
     /// How each of the definition's columns is decoded, in the same order.
     pub columns: Vec<Column>,
+    /// How each of the struct's fields is filled.
+    pub fields: Vec<RowField>,
 }
 
 impl EventBinding {
@@ -37,6 +39,7 @@ impl EventBinding {
         Ok(Self {
             definition: definition(&input.ident, &options, &columns)?,
             columns: columns.list,
+            fields: columns.fields,
         })
     }
 }

@@ -4,7 +4,7 @@
 
 use heck::{ToKebabCase, ToLowerCamelCase, ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 use syn::meta::ParseNestedMeta;
-use syn::{Attribute, LitStr, Result, Type};
+use syn::{Attribute, LitStr, Result, Type, token};
 
 use super::value::{self, Text};
 
@@ -50,6 +50,8 @@ pub(super) struct FieldOptions {
     pub default: bool,
     pub flatten: bool,
     pub json: bool,
+    /// Whether it is `json(nullable)`.
+    pub nullable: bool,
     pub skip: bool,
 }
 
@@ -62,7 +64,7 @@ impl FieldOptions {
                 "try_from" => field.try_from = Some(meta.value()?.parse::<LitStr>()?.parse()?),
                 "default" => field.default = true,
                 "flatten" => field.flatten = true,
-                "json" => field.json = true,
+                "json" => (field.json, field.nullable) = (true, meta.input.peek(token::Paren)),
                 "skip" => field.skip = true,
                 _ => {}
             }

@@ -10,6 +10,6 @@ mod message;
 mod options;
 mod value;
 
-pub use columns::{Column, Decoded};
+pub use columns::{Column, ColumnRead, Decoded, FieldSource, IfAbsent, RowField, Wrapper};
 pub use event::EventBinding;
 pub use message::{MessageBinding, MessageKey};

@@ -1,9 +1,6 @@
 //! What the derive says of a struct's columns.
 
-use std::marker::PhantomData;
-
 use sqlx::postgres::PgTypeInfo;
-use sqlx::postgres::types::Oid;
 use sqlx::{Postgres, Type};
 
 /// A column that a struct reads.
@@ -31,19 +28,5 @@ impl Column {
             accepts: |_| true,
             rust_type: || "",
         }
-    }
-}
-
-/// Stands for sqlx's `Json`, whose feature is the user's to enable.
-#[derive(Debug)]
-pub struct Json<T>(PhantomData<T>);
-
-impl<T> Type<Postgres> for Json<T> {
-    fn type_info() -> PgTypeInfo {
-        PgTypeInfo::with_oid(Oid(3802))
-    }
-
-    fn compatible(ty: &PgTypeInfo) -> bool {
-        matches!(ty.oid(), Some(Oid(114 | 3802)))
     }
 }

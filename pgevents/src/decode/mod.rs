@@ -5,8 +5,12 @@
 
 mod cast;
 pub(crate) mod column;
+pub(crate) mod derived;
+pub(crate) mod fields;
+mod known;
 mod mapped;
 mod message;
+mod parse;
 mod shapes;
 mod table;
 mod text;

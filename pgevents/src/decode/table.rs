@@ -1,6 +1,8 @@
-//! Decoding a table's events with its struct's `FromRow`.
+//! Decoding a table's events into its struct.
+//!
+//! The generated decoder takes the records first, if the struct has one. Any that it does not make
+//! a struct of goes whole to the server and then to `FromRow`, so every error is `FromRow`'s own.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -9,21 +11,31 @@ use pgevents_migrate::quote_ident;
 use sqlx::{Column as _, Row};
 
 use super::cast::{Cast, is_stale_type};
+use super::derived::Decoder;
+use super::fields::FieldPlan;
 use super::shapes::PerShape;
 use super::{Decoded, Source, StreamInfo, change, guarded};
 use crate::db::TimedConnection;
-use crate::protocol::{self, CastQuery, Op, OpenedStream, Page, RawEvent, StreamColumn, Target};
+use crate::protocol::{self, Op, OpenedStream, Page, RawEvent, Shape, StreamColumn, Target};
 use crate::{Error, Event, PgEvent, Result};
 
 struct Table<T> {
     info: StreamInfo,
     binding: Mutex<Arc<Binding>>,
-    row: PhantomData<fn() -> T>,
+    decoder: Option<Decoder<T>>,
 }
 
 struct Binding {
     targets: Vec<Target>,
-    casts: PerShape<Cast>,
+    plans: PerShape<Plan>,
+}
+
+/// How the records of one shape are read.
+struct Plan {
+    /// The names of a record's values.
+    columns: Arc<[String]>,
+    cast: Cast,
+    fields: FieldPlan,
 }
 
 /// The decoder of `T`. It fails if sqlx would not decode a column as its field's type.
@@ -51,9 +63,9 @@ pub(crate) async fn table<T: PgEvent>(
         },
         binding: Mutex::new(Arc::new(Binding {
             targets,
-            casts: PerShape::default(),
+            plans: PerShape::default(),
         })),
-        row: PhantomData,
+        decoder: T::decoder(),
     }))
 }
 
@@ -63,8 +75,7 @@ async fn check_types<T: PgEvent>(
     targets: &[Target],
 ) -> Result<()> {
     let column_ids: Vec<_> = targets.iter().map(|target| target.column_id).collect();
-    let query = CastQuery::new(targets, &column_ids);
-    let rows = query
+    let rows = Cast::new(targets, &column_ids)
         .run(connection, &[b"()"], std::convert::identity)
         .await?;
     for (target, found) in targets.iter().zip(rows.iter().flat_map(Row::columns)) {
@@ -93,6 +104,39 @@ async fn check_types<T: PgEvent>(
 }
 
 impl<T: PgEvent> Table<T> {
+    fn plan(&self, targets: &[Target], shape: Shape) -> Plan {
+        let cast = Cast::new(targets, &shape.column_ids);
+        let fields = self.decoder.as_ref().map(|decoder| &decoder.fields[..]);
+        Plan {
+            columns: shape.columns,
+            fields: FieldPlan::new(fields.unwrap_or_default(), &cast.targets),
+            cast,
+        }
+    }
+
+    /// A struct for each record, or the reason why there is none.
+    async fn decode_records(
+        &self,
+        connection: &mut TimedConnection,
+        plan: &Plan,
+        records: &[&[u8]],
+    ) -> Result<impl Iterator<Item = Result<T, String>> + use<T>> {
+        let rows = match &self.decoder {
+            Some(decoder) => plan.fields.decode(connection, decoder, records).await?,
+            None => records.iter().map(|_| None).collect(),
+        };
+        let left = records.iter().zip(&rows).filter(|(_, row)| row.is_none());
+        let left: Vec<_> = left.map(|(record, _)| *record).collect();
+        let from_row = |row| guarded(|| T::from_row(&row));
+        let mut cast = plan
+            .cast
+            .rows(connection, &left, from_row)
+            .await?
+            .into_iter();
+        let row = move |row: Option<T>| row.map(Ok).or_else(|| cast.next());
+        Ok(rows.into_iter().map_while(row))
+    }
+
     async fn decode_events(
         &self,
         connection: &mut TimedConnection,
@@ -100,27 +144,22 @@ impl<T: PgEvent> Table<T> {
         events: &[(usize, &RawEvent)],
     ) -> Result<Vec<Decoded<Event<T>>>> {
         let binding = Arc::clone(&self.binding.lock());
+        let plan = |shape| self.plan(&binding.targets, shape);
         let mut shapes = Vec::new();
-        for (shape, cast) in binding
-            .casts
-            .load(connection, events, |shape| {
-                Cast::new(&binding.targets, shape)
-            })
-            .await?
-        {
-            let rows = events
-                .iter()
-                .filter(|(_, event)| event.shape == shape && event.op != Op::Gap);
-            let records: Vec<_> = rows
-                .flat_map(|(_, event)| [page.old(event), page.new_record(event)])
-                .flatten()
-                .collect();
-            let rows = cast.rows(connection, &records, |row| guarded(|| T::from_row(&row)));
-            shapes.push((shape, rows.await?.into_iter(), cast));
+        for (shape, plan) in binding.plans.load(connection, events, plan).await? {
+            let mut records = Vec::with_capacity(events.len());
+            for (_, event) in events {
+                if event.shape == shape && event.op != Op::Gap {
+                    records.extend(page.old(event));
+                    records.extend(page.new_record(event));
+                }
+            }
+            let rows = self.decode_records(connection, &plan, &records).await?;
+            shapes.push((shape, rows, plan));
         }
 
         Ok(self.info.items(page, events, |event, meta| {
-            let Some((_, rows, cast)) = shapes.iter_mut().find(|(shape, ..)| *shape == event.shape)
+            let Some((_, rows, plan)) = shapes.iter_mut().find(|(shape, ..)| *shape == event.shape)
             else {
                 return Err(("its shape is unknown".to_owned(), Arc::default()));
             };
@@ -133,7 +172,7 @@ impl<T: PgEvent> Table<T> {
                 page.new_record(event).map(&mut next).transpose(),
             ) {
                 (Ok(old), Ok(new)) => Ok(Event::new(change(event.op, old, new), meta)),
-                (Err(cause), _) | (_, Err(cause)) => Err((cause, Arc::clone(&cast.columns))),
+                (Err(cause), _) | (_, Err(cause)) => Err((cause, Arc::clone(&plan.columns))),
             }
         }))
     }
@@ -152,7 +191,7 @@ impl<T: PgEvent> Table<T> {
         }
         *binding = Arc::new(Binding {
             targets,
-            casts: PerShape::default(),
+            plans: PerShape::default(),
         });
         Ok(())
     }

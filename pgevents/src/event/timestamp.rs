@@ -14,7 +14,7 @@ pub(crate) struct Timestamp(pub i64);
 
 impl Timestamp {
     /// The microseconds from 1970 to 2000.
-    pub const UNIX_OFFSET: i64 = 946_684_800_000_000;
+    const UNIX_OFFSET: i64 = 946_684_800_000_000;
 
     pub fn unix_micros(self) -> u64 {
         self.0

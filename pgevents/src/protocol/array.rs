@@ -6,8 +6,6 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo};
 use sqlx::{Encode, Postgres, Type};
 
-use crate::event::Timestamp;
-
 /// The type in which a column's values are sent. The server is the reader's bottleneck, so the
 /// types that are cheap to parse here go already parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +14,6 @@ pub(super) enum Element {
     Bool,
     Int4,
     Int8,
-    Timestamptz,
 }
 
 impl Element {
@@ -25,7 +22,6 @@ impl Element {
             "boolean" => Self::Bool,
             "integer" => Self::Int4,
             "bigint" => Self::Int8,
-            "timestamp with time zone" => Self::Timestamptz,
             _ => Self::Text,
         }
     }
@@ -37,14 +33,13 @@ impl Element {
             Self::Bool => ("bool", 16, 1000),
             Self::Int4 => ("int4", 23, 1007),
             Self::Int8 => ("int8", 20, 1016),
-            Self::Timestamptz => ("timestamptz", 1184, 1185),
         }
     }
 }
 
 /// An array in the binary protocol's form, built with no allocation per element.
 pub(super) struct Array {
-    element: Element,
+    pub element: Element,
     bytes: Vec<u8>,
 }
 
@@ -60,7 +55,7 @@ impl Array {
         Self { element, bytes }
     }
 
-    /// Adds a value, given its text. `None` if only the server can parse it, as with `infinity`.
+    /// Adds a value, given its text. `None` if only the server can parse it.
     pub fn push(&mut self, text: Option<&[u8]>) -> Option<()> {
         let Some(text) = text else {
             self.bytes.extend((-1_i32).to_be_bytes());
@@ -73,10 +68,6 @@ impl Array {
             (Element::Bool, _) => None,
             (Element::Int4, _) => self.put(&string()?.parse::<i32>().ok()?.to_be_bytes()),
             (Element::Int8, _) => self.put(&string()?.parse::<i64>().ok()?.to_be_bytes()),
-            (Element::Timestamptz, _) => {
-                let micros = string()?.parse::<jiff::Timestamp>().ok()?.as_microsecond();
-                self.put(&(micros - Timestamp::UNIX_OFFSET).to_be_bytes())
-            }
         }
     }
 

@@ -27,7 +27,7 @@ use std::time::Duration;
 pub(crate) use batch::{
     Leased, Retrying, ack, ack_through, extend_lease, postpone, reject, release,
 };
-pub(crate) use cast::{CastQuery, Target, retype_advice};
+pub(crate) use cast::{CastColumn, CastRow, Target, cast, retype_advice};
 pub(crate) use catalog::{
     OpenedStream, Register, Shape, SourceName, StreamColumn, check_definition, create_topic,
     describe, open, register,

@@ -65,20 +65,48 @@ pub(crate) struct Page {
     end: Option<Arc<Cursor>>,
 }
 
-/// The fields of an entry's note.
-#[derive(Clone, Copy)]
-enum Note {
-    Kind,
-    Origin,
-    Attempts,
-    Position,
+/// What a reader is told of an event's note, which is `(kind,origin,attempts,position)`.
+#[derive(Default)]
+struct Note {
+    origin: Option<String>,
+    failures: u32,
+    /// Stored with an event of a consumer's queue.
+    position: Option<Position>,
 }
+
+/// The note of most entries.
+const EMPTY_NOTE: &[u8] = b"()";
+
+impl Note {
+    fn parse(record: &[u8]) -> Self {
+        let mut fields = record::fields(record).skip(1);
+        let mut next = || fields.next().flatten().map(lossy);
+        Self {
+            origin: next().map(Cow::into_owned),
+            failures: next().and_then(|text| text.parse().ok()).unwrap_or(0),
+            position: next().and_then(|text| text.parse().ok()),
+        }
+    }
+}
+
+fn lossy(bytes: Cow<'_, [u8]>) -> Cow<'_, str> {
+    match bytes {
+        Cow::Borrowed(text) => String::from_utf8_lossy(text),
+        Cow::Owned(text) => String::from_utf8_lossy(&text).into_owned().into(),
+    }
+}
+
+/// The size of an entry's header: see `entry_header`.
+const HEAD_BYTES: usize = 37;
 
 /// Where the record at `offset` lies. Moves `offset` past it.
 fn next_record(records: &[u8], offset: &mut usize) -> sqlx::Result<Range<usize>> {
     let start = *offset;
-    *offset += record::length(&records[start..])
-        .ok_or_else(|| sqlx::Error::Decode("a stored event is cut short".into()))?;
+    *offset += match &records[start..] {
+        rest if rest.starts_with(EMPTY_NOTE) => EMPTY_NOTE.len(),
+        rest => record::length(rest)
+            .ok_or_else(|| sqlx::Error::Decode("a stored event is cut short".into()))?,
+    };
     Ok(start..*offset)
 }
 
@@ -107,7 +135,7 @@ impl Page {
                 .map(Option::unwrap_or_default)
         };
         let (mut heads, notes, data) = (bytes("heads")?, bytes("notes")?, bytes("data")?);
-        let mut events = Vec::new();
+        let mut events = Vec::with_capacity(heads.len() / HEAD_BYTES);
         let (mut note, mut offset) = (0, 0);
         while !heads.is_empty() {
             let (first, count) = RawEvent::from_head(&mut heads, next_record(notes, &mut note)?)
@@ -157,23 +185,19 @@ impl Page {
         })
     }
 
+    #[inline]
     pub fn old(&self, event: &RawEvent) -> Option<&[u8]> {
         (!event.old.is_empty()).then(|| &self.data[event.old.clone()])
     }
 
+    #[inline]
     pub fn new_record(&self, event: &RawEvent) -> Option<&[u8]> {
         (!event.new.is_empty()).then(|| &self.data[event.new.clone()])
     }
 
     pub fn kind(&self, event: &RawEvent) -> Option<Cow<'_, str>> {
-        self.note(event, Note::Kind)
-    }
-
-    fn note(&self, event: &RawEvent, field: Note) -> Option<Cow<'_, str>> {
-        match record::fields(&self.notes[event.note.clone()]).nth(field as usize)?? {
-            Cow::Borrowed(text) => Some(String::from_utf8_lossy(text)),
-            Cow::Owned(text) => Some(String::from_utf8_lossy(&text).into_owned().into()),
-        }
+        let mut fields = record::fields(&self.notes[event.note.clone()]);
+        fields.next().flatten().map(lossy)
     }
 
     /// `is_last` says that no later event of the page is for the same reader.
@@ -184,25 +208,24 @@ impl Page {
         schema: Cow<'static, str>,
         table: Cow<'static, str>,
     ) -> Meta {
-        let failures = self.note(event, Note::Attempts);
-        let failures: u32 = failures.and_then(|text| text.parse().ok()).unwrap_or(0);
+        let note = match &self.notes[event.note.clone()] {
+            EMPTY_NOTE => Note::default(),
+            record => Note::parse(record),
+        };
         Meta {
             id: event_id(self.window.epoch.installation, event.at, event.seq),
             time: event.at.into(),
             schema,
             table,
             transaction: event.xid,
-            origin: self.note(event, Note::Origin).map(Cow::into_owned),
-            attempt: failures + 1,
-            position: self.position(event, is_last),
+            origin: note.origin,
+            attempt: note.failures + 1,
+            position: (note.position).unwrap_or_else(|| self.position(event, is_last)),
             seq: event.seq,
         }
     }
 
     fn position(&self, event: &RawEvent, is_last: bool) -> Position {
-        if let Some(Ok(stored)) = self.note(event, Note::Position).map(|text| text.parse()) {
-            return stored;
-        }
         let (window, after_seq) = match &self.end {
             Some(end) if is_last => (end, Some(0)),
             _ => (

@@ -5,22 +5,26 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr_iter, memchr2};
 
-/// The length of the record that `data` begins with.
+/// A field's text. `None` is NULL.
+pub(crate) type Text<'a> = Option<Cow<'a, [u8]>>;
+
+/// The length of the record that `data` begins with. It ends at the first closing parenthesis
+/// that follows an even number of quotes.
 pub(crate) fn length(data: &[u8]) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += memchr2(b'"', b')', data.get(at..)?)? + 1;
-        if data[at - 1] == b')' {
-            return Some(at);
-        }
-        at += memchr(b'"', &data[at..])? + 1;
-    }
+    let (mut quotes, mut counted) = (0, 0);
+    let end = memchr_iter(b')', data).find(|&at| {
+        quotes += memchr_iter(b'"', &data[counted..at]).count();
+        counted = at;
+        quotes % 2 == 0
+    })?;
+    Some(end + 1)
 }
 
-/// A record's fields. `None` is NULL.
-pub(crate) fn fields(record: &[u8]) -> impl Iterator<Item = Option<Cow<'_, [u8]>>> {
+/// A record's fields.
+#[inline]
+pub(crate) fn fields(record: &[u8]) -> impl Iterator<Item = Text<'_>> {
     let mut rest = record.get(1..).unwrap_or_default();
     std::iter::from_fn(move || {
         let (field, used) = match rest.first()? {
@@ -36,20 +40,31 @@ pub(crate) fn fields(record: &[u8]) -> impl Iterator<Item = Option<Cow<'_, [u8]>
 }
 
 /// The text before the closing quote, and how many bytes it takes as written.
+#[inline]
 fn quoted(data: &[u8]) -> Option<(Cow<'_, [u8]>, usize)> {
-    let mut text = Vec::new();
-    let mut from = 0;
+    let at = memchr2(b'"', b'\\', data)?;
+    if data.get(at + 1) == Some(&data[at]) {
+        return undoubled(data, at).map(|(text, used)| (Cow::Owned(text), used));
+    }
+    Some((Cow::Borrowed(&data[..at]), at))
+}
+
+/// The same for a field whose first doubled byte is at `at`. In JSON they come every few bytes,
+/// where a search for each would cost more than this loop.
+fn undoubled(data: &[u8], mut at: usize) -> Option<(Vec<u8>, usize)> {
+    const USUAL_LENGTH: usize = 512;
+    let mut text = Vec::with_capacity(data.len().min(USUAL_LENGTH));
+    text.extend_from_slice(&data[..at]);
     loop {
-        let at = from + memchr2(b'"', b'\\', &data[from..])?;
-        if data.get(at + 1) == Some(&data[at]) {
-            text.extend_from_slice(&data[from..=at]);
-            from = at + 2;
-        } else if from == 0 {
-            return Some((Cow::Borrowed(&data[..at]), at));
-        } else {
-            text.extend_from_slice(&data[from..at]);
-            return Some((Cow::Owned(text), at));
+        let byte = *data.get(at)?;
+        if matches!(byte, b'"' | b'\\') {
+            if data.get(at + 1) != Some(&byte) {
+                return Some((text, at));
+            }
+            at += 1;
         }
+        text.push(byte);
+        at += 1;
     }
 }
 
