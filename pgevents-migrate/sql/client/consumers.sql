@@ -43,10 +43,17 @@ END $$;
 
 -- Leases the next batch. With none, `wait` is the seconds until a retry is due or a lease ends. The
 -- lease commits without waiting for the disk: if the server loses it, the batch is delivered again.
+--
+-- `can_read_ahead` says that the batch after this one should be the page that `read_page` gives after
+-- `last_seq`. A worker that has read that page names it in the `held_` parameters, which are otherwise
+-- NULL. If it is indeed the next batch, `is_held` is true and no page is returned.
 CREATE OR REPLACE FUNCTION pgevents.checkout(consumer text, batch uuid, max_events integer, max_bytes integer,
     duration interval, holder_pid integer,
+    held_streams integer[], held_epoch text, held_seen pg_snapshot, held_target pg_snapshot,
+    held_after_seq bigint, held_last_seq bigint, held_ends_window boolean,
     OUT epoch text, OUT seen_snapshot text, OUT target_snapshot text, OUT after_seq bigint, OUT taken_at timestamptz,
-    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[], OUT wait double precision)
+    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[], OUT wait double precision,
+    OUT is_held boolean, OUT can_read_ahead boolean)
 LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -58,7 +65,8 @@ DECLARE
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
     reader := pgevents_internal.lock_consumer(consumer, 'read');
-    delivery := pgevents_internal.lease_batch(reader, batch, max_events, max_bytes, duration, holder_pid);
+    delivery := pgevents_internal.lease_batch(reader, batch, max_events, max_bytes, duration, holder_pid,
+        ROW(held_streams, held_epoch, held_seen, held_target, held_after_seq, held_last_seq, held_ends_window));
     cursor := delivery.cursor;
 
     epoch := pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history));
@@ -68,12 +76,17 @@ BEGIN
     taken_at := clock_timestamp();
     last_seq := (delivery.lease).last_seq;
     from_queue := delivery.outcome = 'from_queue';
+    is_held := delivery.outcome = 'held';
+    can_read_ahead := delivery.outcome IN ('from_outbox', 'held') AND NOT (delivery.lease).ends_window
+        AND pgevents_internal.reads_whole_pages(reader, cursor);
     reclaimed := delivery.reclaimed;
     CASE delivery.outcome
     WHEN 'from_queue' THEN
         page := pgevents_internal.load_queued_page(reader.id, (delivery.lease).queue_ids);
     WHEN 'from_outbox' THEN
         page := pgevents_internal.load_page(delivery.tids);
+    WHEN 'held' THEN
+        page := NULL;
     WHEN 'progress' THEN
         wait := 0;
     WHEN 'nothing' THEN

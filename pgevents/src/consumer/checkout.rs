@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::fetch::{Batch, Fetched, Sources, Transactional, fetch};
+use super::fetch::{Batch, Fetched, Supply, Transactional, fetch};
 use super::instance::Instance;
 use crate::decode::Source;
 use crate::error::{Error, Result};
@@ -25,7 +25,7 @@ const GRACE: Duration = Duration::from_millis(100);
 
 pub(super) struct Checkout<I> {
     pub instance: Arc<Instance>,
-    sources: Sources<I>,
+    supply: Arc<Supply<I>>,
     state: State<I>,
 }
 
@@ -41,7 +41,10 @@ impl<I: Send + 'static> Checkout<I> {
     pub fn new(instance: Instance, sources: Vec<Arc<dyn Source<I>>>) -> Self {
         Self {
             instance: Arc::new(instance),
-            sources: sources.into(),
+            supply: Arc::new(Supply {
+                sources: sources.into(),
+                read_ahead: Mutex::default(),
+            }),
             state: State::Due,
         }
     }
@@ -83,11 +86,11 @@ impl<I: Send + 'static> Checkout<I> {
         }
         // This fetch answers any wake-up so far.
         self.instance.waiter.wake.notified().now_or_never();
-        let (instance, sources) = (Arc::clone(&self.instance), Arc::clone(&self.sources));
+        let (instance, supply) = (Arc::clone(&self.instance), Arc::clone(&self.supply));
         let connection = shared.db.connection(limit);
         Ok(Pending::start(
             shared,
-            fetch(instance, sources, connection, transactional),
+            fetch(instance, supply, connection, transactional),
         ))
     }
 }

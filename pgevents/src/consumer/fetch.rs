@@ -4,20 +4,27 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::instance::Instance;
 use super::lease::Lease;
+use super::page::{DecodedPage, Sources};
+use super::read_ahead::ReadAhead;
 use crate::db::TimedConnection;
-use crate::decode::Source;
 use crate::error::{Error, Result};
-use crate::protocol::{self, BatchTransaction, Offered, Page, Retrying};
+use crate::protocol::{self, BatchTransaction, CheckedOut, HeldRange, Offered, Retrying};
 use crate::telemetry::{self, Reader};
 
 /// How long an event of a source that this instance does not read waits for one that does.
 const UNKNOWN_SOURCE_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) type Sources<I> = Arc<[Arc<dyn Source<I>>]>;
+/// What an instance's fetches share. They run one at a time.
+pub(super) struct Supply<I> {
+    pub sources: Sources<I>,
+    pub read_ahead: Mutex<Option<ReadAhead<I>>>,
+}
 
 /// Whether a batch comes with its transaction begun.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,21 +51,32 @@ pub(super) enum Fetched<I> {
 /// It fails with [`Error::Gap`] if a gap comes first, which is then a dead letter.
 pub(super) async fn fetch<I: Send + 'static>(
     instance: Arc<Instance>,
-    sources: Sources<I>,
+    supply: Arc<Supply<I>>,
     mut connection: TimedConnection,
     transactional: Transactional,
 ) -> Result<Fetched<I>> {
     let shared = &instance.shared;
+    // Before a connection is taken, for the page may be waiting for the pool's only one.
+    let mut ahead = supply.read_ahead.lock().take();
+    let (range, held) = match &mut ahead {
+        Some(ahead) => shared.until_closed(ahead.next().map(Ok)).await?.unzip(),
+        None => (None, None),
+    };
     shared.until_closed(connection.acquire()).await?;
     // Made first, so that the batch is given back even if the answer is lost.
     let mut lease = Lease::new(Arc::clone(&instance));
-    let page = match lease_batch(&mut connection, &mut lease).await? {
-        Offered::Batch(page) => page,
+    let answer = lease_batch(&mut connection, &mut lease, range.as_ref()).await?;
+    let ahead = ahead.filter(|_| matches!(answer.offered, Offered::Held));
+    let start = |from| ReadAhead::start(&instance, &supply.sources, from);
+    *supply.read_ahead.lock() = ahead.or_else(|| answer.read_ahead_from.map(start));
+    let decoded = match answer.offered {
+        Offered::Batch(page) => DecodedPage::new(&mut connection, &supply.sources, page).await?,
+        Offered::Held => held.ok_or(Error::LeaseLost)?,
         Offered::NothingFor(wait) => return Ok(Fetched::NothingFor(wait)),
         Offered::Nothing => return Ok(Fetched::Nothing),
     };
-    let decoded = decode(&mut connection, &sources, &page).await?;
-    let items = set_aside_undeliverable(&mut connection, &mut lease, &page, decoded).await?;
+    let oldest = decoded.page.events.first().map(|event| event.at.into());
+    let items = set_aside_undeliverable(&mut connection, &mut lease, decoded).await?;
     if items.is_empty() {
         protocol::ack(&mut connection, lease.batch()).await?;
         lease.settled = true;
@@ -69,49 +87,38 @@ pub(super) async fn fetch<I: Send + 'static>(
         Transactional::Yes => Some(shared.until_closed(instance.begin(lease.id)).await?),
         Transactional::No => None,
     };
-    let oldest = page.events.first().map(|event| event.at.into());
     telemetry::delivered(Reader::Consumer(&instance.name), items.len(), oldest);
     Ok(Fetched::Batch(Batch { items, tx, lease }))
 }
 
-async fn lease_batch(connection: &mut TimedConnection, lease: &mut Lease) -> Result<Offered> {
+async fn lease_batch(
+    connection: &mut TimedConnection,
+    lease: &mut Lease,
+    held: Option<&HeldRange>,
+) -> Result<CheckedOut> {
     let instance = &lease.instance;
     let call = protocol::Checkout {
         batch: lease.batch(),
         max_events: instance.batch_size,
         lease: instance.lease,
         holder: *instance.shared.lease_holder.lock(),
+        held,
     };
     let answer = protocol::checkout(connection, &call).await?;
     if !answer.reclaimed.is_empty() {
         telemetry::taken_over(&instance.name, answer.reclaimed.len());
     }
-    for batch in answer.reclaimed {
-        tokio::spawn(evict(Arc::clone(instance), batch));
+    for batch in &answer.reclaimed {
+        tokio::spawn(evict(Arc::clone(instance), *batch));
     }
-    lease.settled = !matches!(answer.offered, Offered::Batch(_));
-    Ok(answer.offered)
+    lease.settled = !matches!(answer.offered, Offered::Batch(_) | Offered::Held);
+    Ok(answer)
 }
 
 async fn evict(instance: Arc<Instance>, batch: Uuid) {
     if let Err(error) = instance.shared.until_closed(instance.evict(batch)).await {
         tracing::debug!(%error, "stopped watching a lost batch's transaction");
     }
-}
-
-/// What each of the page's events decodes to. `None` is for one that no source reads.
-async fn decode<I: 'static>(
-    connection: &mut TimedConnection,
-    sources: &Sources<I>,
-    page: &Page,
-) -> Result<Vec<Option<Result<I>>>> {
-    let mut decoded: Vec<_> = page.events.iter().map(|_| None).collect();
-    for source in sources.iter() {
-        for (index, item) in source.decode(connection, page).await? {
-            decoded[index] = Some(item);
-        }
-    }
-    Ok(decoded)
 }
 
 /// Returns the items to hand out, and takes the other events out of the batch.
@@ -124,12 +131,11 @@ async fn decode<I: 'static>(
 async fn set_aside_undeliverable<I>(
     connection: &mut TimedConnection,
     lease: &mut Lease,
-    page: &Page,
-    decoded: Vec<Option<Result<I>>>,
+    decoded: DecodedPage<I>,
 ) -> Result<Vec<(i64, I)>> {
-    let mut items: Vec<(i64, I)> = Vec::with_capacity(decoded.len());
+    let mut items: Vec<(i64, I)> = Vec::with_capacity(decoded.items.len());
     let mut waiting = HashSet::new();
-    for (event, item) in page.events.iter().zip(decoded) {
+    for (event, item) in decoded.page.events.iter().zip(decoded.items) {
         match item {
             _ if waiting.contains(&event.seq) => {}
             Some(Ok(item)) => items.push((event.seq, item)),

@@ -9,6 +9,8 @@ mod fetch;
 mod handler;
 mod instance;
 mod lease;
+mod page;
+mod read_ahead;
 mod run;
 mod runner;
 mod transaction;

@@ -32,7 +32,7 @@ pub(crate) use catalog::{
     OpenedStream, Register, Shape, SourceName, StreamColumn, check_definition, create_topic,
     describe, open, register,
 };
-pub(crate) use checkout::{Checkout, Offered, checkout};
+pub(crate) use checkout::{CheckedOut, Checkout, HeldRange, Offered, checkout};
 pub(crate) use current_rows::RowsCursor;
 pub(crate) use install::{Versions, check_readable, has_schema, run_ddl, uninstall, versions};
 pub(crate) use locks::share_a_lane;
@@ -48,7 +48,7 @@ pub(crate) use writer::{Outgoing, mute, payload, send, set_origin};
 pub(crate) const PAGE_EVENTS: i32 = 2048;
 
 /// The size past which a page takes no further entry.
-const PAGE_BYTES: i32 = 4 << 20;
+pub(crate) const PAGE_BYTES: i32 = 4 << 20;
 
 /// A duration for `make_interval(secs => ...)`, within the range of an interval.
 fn seconds(duration: Duration) -> f64 {

@@ -6,7 +6,7 @@ use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::cursor::{self, Step};
-use super::{PAGE_BYTES, PAGE_EVENTS, Page, seconds};
+use super::{PAGE_BYTES, Page, seconds};
 use crate::db::TimedConnection;
 use crate::error::Result;
 use crate::event::{Cursor, Position};
@@ -31,22 +31,23 @@ impl Reading {
     }
 }
 
-/// The next page of one stream.
+/// The next page of some streams.
 pub(crate) async fn read(
     connection: &mut TimedConnection,
-    stream: i32,
+    streams: &[i32],
     from: &Cursor,
+    max_events: i32,
 ) -> Result<Reading> {
     let query = sqlx::query(
         "SELECT epoch, target_snapshot, taken_at, last_seq, complete, lost, (page).*
-         FROM pgevents.read_page(ARRAY[$1], $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
+         FROM pgevents.read_page($1, $2, $3::pg_snapshot, $4::pg_snapshot, $5, $6, $7)",
     )
-    .bind(stream)
+    .bind(streams)
     .bind(&*from.epoch.text)
     .bind(&*from.seen_snapshot)
     .bind(from.target_snapshot.as_deref())
     .bind(from.after_seq)
-    .bind(PAGE_EVENTS)
+    .bind(max_events)
     .bind(PAGE_BYTES);
     Reading::from_row(&connection.fast_one(query).await?, Some(from))
 }

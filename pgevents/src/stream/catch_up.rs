@@ -7,7 +7,7 @@ use crate::db::limits;
 use crate::decode::Source;
 use crate::error::Result;
 use crate::event::{Cursor, Position};
-use crate::protocol::{self, Reading, Resumed};
+use crate::protocol::{self, PAGE_EVENTS, Reading, Resumed};
 use crate::shared::Shared;
 use crate::task::Task;
 
@@ -45,8 +45,9 @@ async fn fetch_pages<I: Send + Sync + 'static>(
 async fn read(shared: &Shared, stream: i32, from: &Cursor) -> Result<Reading> {
     let mut retry = shared.retry();
     loop {
-        let reading =
-            protocol::read(&mut shared.reading().connection(retry.limit), stream, from).await;
+        let mut connection = shared.reading().connection(retry.limit);
+        let reading = protocol::read(&mut connection, &[stream], from, PAGE_EVENTS).await;
+        drop(connection);
         match reading {
             Ok(reading) => return Ok(reading),
             Err(error) => retry.absorb(error).await?,

@@ -7,6 +7,7 @@
 CREATE TYPE pgevents_internal.outcome AS ENUM (
     'from_queue',  -- the batch is the lease's `queue_ids`
     'from_outbox', -- the batch is the events of `tids` after the cursor, through the lease's `last_seq`
+    'held',        -- the batch is the range of the outbox that the worker has already read
     'progress',    -- the cursor moved with nothing to hand out yet, so search again
     'nothing'
 );
@@ -15,6 +16,37 @@ CREATE TYPE pgevents_internal.outcome AS ENUM (
 CREATE TYPE pgevents_internal.delivery AS (
     outcome pgevents_internal.outcome, cursor pgevents.cursors, lease pgevents.lease, tids tid[], reclaimed uuid[]
 );
+
+-- A page that a worker has read ahead with `read_page`: where it began, and how far it went.
+CREATE TYPE pgevents_internal.held_range AS (
+    streams integer[], epoch text, seen pg_snapshot, target pg_snapshot, after_seq bigint,
+    last_seq bigint, ends_window boolean
+);
+
+-- Whether the consumer's batches are the very pages that a live reader of its streams would get.
+CREATE FUNCTION pgevents_internal.reads_whole_pages(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN consumer.partitions = 1 AND consumer.kinds = '{}'
+       AND pgevents_internal.first_queued(cursor) IS NULL;
+END $$;
+
+-- Whether the range is what a search would find. The worker is believed about its end, since a
+-- worker may in any case acknowledge events that it has not handled.
+CREATE FUNCTION pgevents_internal.is_next_batch(consumer pgevents.consumers, cursor pgevents.cursors,
+    held pgevents_internal.held_range) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (held.after_seq = cursor.after_seq AND held.last_seq > held.after_seq AND held.ends_window IS NOT NULL
+        AND held.seen::text = cursor.seen_snapshot::text AND held.target::text = cursor.target_snapshot::text
+        AND held.streams @> consumer.streams AND held.streams <@ consumer.streams) IS NOT TRUE
+    THEN
+        RETURN false;
+    END IF;
+    RETURN pgevents_internal.has_room(consumer, cursor)
+       AND pgevents_internal.reads_whole_pages(consumer, cursor)
+       AND held.epoch = pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history));
+END $$;
 
 CREATE FUNCTION pgevents_internal.has_work(consumer pgevents.consumers) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -130,7 +162,8 @@ END $$;
 -- Leases the next batch, if there is one, and saves the cursor if it changed. Other workers wait for
 -- the consumer's lock meanwhile, so a long search ends in 'progress' and is made in several calls.
 CREATE FUNCTION pgevents_internal.lease_batch(consumer pgevents.consumers, batch uuid, max_events integer, max_bytes integer,
-    duration interval, holder_pid integer) RETURNS pgevents_internal.delivery
+    duration interval, holder_pid integer, held pgevents_internal.held_range DEFAULT NULL)
+RETURNS pgevents_internal.delivery
 LANGUAGE plpgsql AS $$
 DECLARE
     pause_at constant timestamptz := clock_timestamp() + interval '100 ms';
@@ -152,14 +185,22 @@ BEGIN
 
     delivery := pgevents_internal.reclaim_expired(consumer, ROW('nothing', cursor, lease, NULL, NULL)::pgevents_internal.delivery);
     changed := delivery.reclaimed IS NOT NULL;
-    LOOP
-        delivery := pgevents_internal.search(consumer, delivery, max_bytes);
-        changed := changed OR delivery.outcome <> 'nothing';
-        EXIT WHEN delivery.outcome <> 'progress' OR clock_timestamp() > pause_at;
-    END LOOP;
+    IF pgevents_internal.is_next_batch(consumer, delivery.cursor, held) THEN
+        lease.last_seq := held.last_seq;
+        lease.ends_window := held.ends_window;
+        delivery.lease := lease;
+        delivery.outcome := 'held';
+        changed := true;
+    ELSE
+        LOOP
+            delivery := pgevents_internal.search(consumer, delivery, max_bytes);
+            changed := changed OR delivery.outcome <> 'nothing';
+            EXIT WHEN delivery.outcome <> 'progress' OR clock_timestamp() > pause_at;
+        END LOOP;
+    END IF;
 
     cursor := delivery.cursor;
-    IF delivery.outcome IN ('from_queue', 'from_outbox') THEN
+    IF delivery.outcome IN ('from_queue', 'from_outbox', 'held') THEN
         lease := delivery.lease;
         lease.expires_at := clock_timestamp() + duration;
         cursor.leases := cursor.leases || lease;

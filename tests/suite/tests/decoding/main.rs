@@ -7,7 +7,9 @@ mod meter;
 #[path = "../reading/support.rs"]
 mod support;
 
+mod counts;
 mod oracle;
+mod read_ahead;
 mod structs;
 mod types;
 mod values;

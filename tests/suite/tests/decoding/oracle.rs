@@ -10,6 +10,7 @@ use pgevents_tests::next;
 use sqlx::postgres::PgRow;
 use sqlx::{AssertSqlSafe, PgPool};
 
+use crate::counts::{CAST, calls};
 use crate::{meter, support};
 
 pub trait Row: PgEvent + Debug {}
@@ -78,7 +79,7 @@ impl Oracle {
         stream: &mut EventStream<Event<T>>,
         inserts: &str,
     ) -> Result<Cost> {
-        let before = self.trips().await?;
+        let before = calls(&self.pool, CAST).await?;
         support::run(&self.pool, &format!("TRUNCATE {}; {inserts}", T::TABLE)).await?;
         next(stream).await??;
         let all = format!("SELECT * FROM {} ORDER BY place", T::TABLE);
@@ -92,14 +93,7 @@ impl Oracle {
             assert_eq!(next_outcome(stream).await?, expected, "{}", T::TABLE);
             errors += usize::from(expected.is_err());
         }
-        let trips = self.trips().await? - before;
+        let trips = calls(&self.pool, CAST).await? - before;
         Ok(Cost { trips, errors })
-    }
-
-    async fn trips(&self) -> Result<i64> {
-        let casts = "SELECT coalesce(sum(calls), 0)::bigint FROM pg_stat_statements
-                     WHERE starts_with(query, 'SELECT pg_catalog.unnest(')
-                       AND dbid = (SELECT oid FROM pg_database WHERE datname = current_database())";
-        pgevents_tests::scalar(&self.pool, casts).await
     }
 }
