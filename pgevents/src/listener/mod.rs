@@ -3,6 +3,7 @@
 //! The `supervisor` keeps a `session` open and reports health. On that session the `poller` asks
 //! for everything in one query, and then sleeps as the `bell` and the `timers` allow.
 
+mod backlogs;
 mod bell;
 mod builder;
 mod cleanup;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use sqlx::postgres::{PgListener, PgNotification};
 
+use super::backlogs::Backlogs;
 use super::bell::{Bell, Locks};
 use super::timers::Alarm;
 use crate::db::{TimedConnection, limits};
@@ -20,6 +21,8 @@ use crate::stream::{AnyFanout, Fanouts};
 pub(super) struct Carryover {
     /// What the attached streams have been given. `None` before the first poll.
     cursor: Option<Cursor>,
+    /// The streams that have been given less.
+    backlogs: Backlogs,
     alarm: Alarm,
 }
 
@@ -41,7 +44,7 @@ pub(super) struct Poller<'a> {
 /// Whom one poll is for. Ids are in order, each once.
 struct Audience {
     fanouts: Vec<Arc<dyn AnyFanout>>,
-    /// The streams that have an attached reader.
+    /// The streams that have an attached reader, and no backlog.
     read: Vec<i32>,
     /// The streams that consumers read.
     consumed: Vec<i32>,
@@ -56,6 +59,12 @@ impl Audience {
     fn watched(&self) -> Vec<i32> {
         let live = self.fanouts.iter().map(|fanout| fanout.id());
         distinct(live.chain(self.consumed.iter().copied()))
+    }
+
+    /// The fanouts of these streams, whose ids are in order.
+    fn of<'a>(&'a self, streams: &'a [i32]) -> impl Iterator<Item = &'a Arc<dyn AnyFanout>> {
+        let is_wanted = |fanout: &&Arc<dyn AnyFanout>| streams.binary_search(&fanout.id()).is_ok();
+        self.fanouts.iter().filter(is_wanted)
     }
 
     /// A delayed message rings like any other, and its reader must then learn when it is due.
@@ -107,6 +116,7 @@ impl<'a> Poller<'a> {
             .len()
             .max(polled.active_streams.len());
         self.deliver(polled.reading, &audience).await?;
+        self.read_backlogs(&audience).await?;
 
         let now = Instant::now();
         self.bell.polled(now, locks, polled.arming, events);
@@ -121,7 +131,8 @@ impl<'a> Poller<'a> {
         }
         self.bell.poll_took(started.elapsed());
         let has_joiners = audience.fanouts.iter().any(|fanout| fanout.has_joiners());
-        self.caught_up = self.is_between_windows() && !has_joiners;
+        let has_backlogs = !self.carryover.backlogs.is_empty();
+        self.caught_up = self.is_between_windows() && !has_joiners && !has_backlogs;
         Ok(())
     }
 
@@ -133,13 +144,16 @@ impl<'a> Poller<'a> {
     }
 
     /// Works out whom the next poll is for. If it will take a snapshot, the streams that have
-    /// asked to join by now will attach at that.
+    /// asked to join by now will attach at that, unless theirs is amid an earlier window.
     fn audience(&mut self, now: Instant) -> Audience {
         let (fanouts, waiters) = (self.fanouts.all(), self.shared.waiters());
-        if self.is_between_windows() {
-            fanouts.iter().for_each(|fanout| fanout.open_window());
+        let backlog = |fanout: &Arc<dyn AnyFanout>| self.carryover.backlogs.cursor(fanout.id());
+        for fanout in &fanouts {
+            if self.is_between_windows() && backlog(fanout).is_none_or(Cursor::is_between_windows) {
+                fanout.open_window();
+            }
         }
-        let read = fanouts.iter().filter(|fanout| fanout.is_read());
+        let read = (fanouts.iter()).filter(|fanout| fanout.is_read() && backlog(fanout).is_none());
         let audience = Audience {
             read: distinct(read.map(|fanout| fanout.id())),
             consumed: distinct(waiters.iter().flat_map(|waiter| &waiter.streams).copied()),
@@ -160,13 +174,15 @@ impl<'a> Poller<'a> {
         locks: Locks,
         is_heartbeat: bool,
     ) -> Result<Polled> {
-        let buffer = i32::try_from(self.shared.config.buffer).unwrap_or(i32::MAX);
+        // A stream with a backlog is not read here, but its triggers must still be checked.
+        let backlogs = self.carryover.backlogs.streams();
+        let looked_at = distinct(backlogs.chain(audience.consumed.iter().copied()));
         let alarm_is_due = self.carryover.alarm.is_due(Instant::now());
         let poll = Poll {
             read: &audience.read,
-            consumed: &audience.consumed,
+            consumed: &looked_at,
             cursor: self.carryover.cursor.as_ref(),
-            max_events: buffer.min(PAGE_EVENTS),
+            max_events: self.page_events(),
             bell: match locks {
                 Locks::Keep => BellLocks::Keep,
                 Locks::Take => BellLocks::Take(&self.watched),
@@ -182,19 +198,68 @@ impl<'a> Poller<'a> {
         protocol::poll(self.connection, &poll).await
     }
 
+    fn page_events(&self) -> i32 {
+        i32::try_from(self.shared.config.buffer).map_or(PAGE_EVENTS, |size| size.min(PAGE_EVENTS))
+    }
+
     /// Gives the page to the fanouts, and moves the cursor past it.
     async fn deliver(&mut self, reading: Reading, audience: &Audience) -> Result<()> {
         if let Some(from) = &self.carryover.cursor {
-            hand_out(self.connection, &reading, from, audience).await?;
+            hand_out(self.connection, &reading, from, audience, &audience.read).await?;
         }
+        let backlogs = &mut self.carryover.backlogs;
         if reading.next.is_between_windows() {
-            audience
-                .fanouts
-                .iter()
-                .for_each(|fanout| fanout.close_window(&reading.next));
+            for fanout in &audience.fanouts {
+                if backlogs.cursor(fanout.id()).is_none() {
+                    fanout.close_window(&reading.next);
+                }
+            }
+        } else {
+            backlogs.add_largest(&reading.page, &reading.next);
         }
         self.carryover.cursor = Some(reading.next);
         Ok(())
+    }
+
+    /// Delivers a page of each backlog, once the poll has finished its own window.
+    async fn read_backlogs(&mut self, audience: &Audience) -> Result<()> {
+        let cursor = self.carryover.cursor.clone();
+        let Some(mut present) = cursor.filter(Cursor::is_between_windows) else {
+            return Ok(());
+        };
+        for stream in Vec::from_iter(self.carryover.backlogs.streams()) {
+            let next = self.read_backlog(stream, &present, audience).await?;
+            let place = next.as_ref().unwrap_or(&present);
+            if place.is_between_windows() {
+                (audience.of(&[stream])).for_each(|fanout| fanout.close_window(place));
+            }
+            present.newest_transaction = place.newest_transaction.max(present.newest_transaction);
+            let still_behind = next.filter(|next| !next.has_reached(&present));
+            self.carryover.backlogs.set(stream, still_behind);
+            self.carryover.cursor = Some(present.clone());
+        }
+        Ok(())
+    }
+
+    /// Delivers one page, and returns the cursor after it, or `None` if no reader is left there.
+    async fn read_backlog(
+        &mut self,
+        stream: i32,
+        present: &Cursor,
+        audience: &Audience,
+    ) -> Result<Option<Cursor>> {
+        let (streams, max_events) = ([stream], self.page_events());
+        let Some(from) = self.carryover.backlogs.cursor(stream) else {
+            return Ok(None);
+        };
+        if from.epoch != present.epoch || !audience.of(&streams).any(|fanout| fanout.is_read()) {
+            audience.of(&streams).for_each(|fanout| fanout.detach(from));
+            return Ok(None);
+        }
+        let window = from.clone().towards(present);
+        let reading = protocol::read(self.connection, &streams, &window, max_events).await?;
+        hand_out(self.connection, &reading, from, audience, &streams).await?;
+        Ok(reading.lost.is_empty().then_some(reading.next))
     }
 
     /// Returns when there is reason to poll, which is at once unless the last poll caught up.
@@ -263,21 +328,19 @@ impl<'a> Poller<'a> {
     }
 }
 
-/// Decodes a page for each fanout that has events in it. Nothing is handed over until all is
+/// Decodes a page of `streams` for each fanout that has events in it. Nothing is handed over until all is
 /// decoded, so a page that fails can be read again.
 async fn hand_out(
     connection: &mut TimedConnection,
     reading: &Reading,
     from: &Cursor,
     audience: &Audience,
+    streams: &[i32],
 ) -> Result<()> {
     let runs = reading.page.events.chunk_by(|a, b| a.stream == b.stream);
     let present: BTreeSet<i32> = runs.map(|run| run[0].stream).collect();
     let mut deliveries = Vec::new();
-    for fanout in &audience.fanouts {
-        if audience.read.binary_search(&fanout.id()).is_err() {
-            continue;
-        }
+    for fanout in audience.of(streams) {
         if reading.lost.contains(&fanout.id()) {
             fanout.detach(from);
         } else if present.contains(&fanout.id()) {

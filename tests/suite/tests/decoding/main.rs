@@ -7,6 +7,7 @@ mod meter;
 #[path = "../reading/support.rs"]
 mod support;
 
+mod bulk_writes;
 mod counts;
 mod oracle;
 mod read_ahead;
