@@ -80,7 +80,10 @@ async fn a_buffer_is_bounded_in_bytes_and_large_rows_are_caught_up() -> Result<(
     );
     db.execute("INSERT INTO blobs SELECT generate_series(1, 9), repeat('x', 5 << 20)")
         .await?;
-    tokio::try_join!(settle(&dropping), settle(&keeping))?;
+    // A new stream of the table opens only once the others have been handed its backlog.
+    for listener in [&dropping, &keeping] {
+        drop(soon(Blobs::events(listener)).await??);
+    }
 
     // Six rows of 5 MiB fit in 32.
     let lag = next(&mut newest).await?.map(drop);
