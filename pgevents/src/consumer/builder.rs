@@ -70,7 +70,7 @@ impl<I: Send + 'static> ConsumerBuilder<I> {
     }
 
     /// The most events in a batch, up to 100,000; the default is 1,000. A batch also ends
-    /// once it holds 4 MiB. With a backlog, one more batch is read while this one is handled.
+    /// once it holds 4 MiB. With a backlog, up to two more are read while this one is handled.
     pub fn batch_size(mut self, events: usize) -> Self {
         self.batch_size = events;
         self

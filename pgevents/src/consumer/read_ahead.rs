@@ -18,7 +18,7 @@ use crate::protocol::{self, HeldRange};
 use crate::task::Task;
 
 /// The most pages that are read and not yet asked for.
-const DEPTH: usize = 1;
+const DEPTH: usize = 2;
 
 /// A page that is being decoded, and the range of the outbox that it holds.
 type InFlight<I> = (HeldRange, Task<DecodedPage<I>>);
@@ -48,7 +48,7 @@ impl<I: Send + 'static> ReadAhead<I> {
     }
 }
 
-/// Each query has a connection only for as long as it runs.
+/// It holds no connection while it waits for the consumer.
 async fn read_pages<I: Send + 'static>(
     instance: Arc<Instance>,
     sources: Sources<I>,
@@ -56,11 +56,15 @@ async fn read_pages<I: Send + 'static>(
     pages: mpsc::Sender<InFlight<I>>,
 ) -> Result<()> {
     let streams = &instance.waiter.streams;
-    let connection = || instance.shared.db.connection(limits::FIRST_TRY);
+    let db = &instance.shared.db;
+    let connection = || db.connection(limits::FIRST_TRY);
+    let mut kept = connection();
     while !from.is_between_windows() {
+        if pages.capacity() == 0 || !db.can_spare_connection() {
+            kept = connection();
+        }
         let place = pages.reserve().await.map_err(|_| Error::Closed)?;
-        let reading =
-            protocol::read(&mut connection(), streams, &from, instance.batch_size).await?;
+        let reading = protocol::read(&mut kept, streams, &from, instance.batch_size).await?;
         let (Some(last), []) = (reading.page.events.last(), &reading.lost[..]) else {
             break;
         };

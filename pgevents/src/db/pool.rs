@@ -65,6 +65,15 @@ impl Db {
         )
     }
 
+    /// Whether a reader of pages may keep its connection for the next one, since no one waits.
+    ///
+    /// Its next query is then sent before the last page is decoded. Taking a connection anew costs
+    /// a round trip, whose answer tokio may not look at until the decoding is over, and the server
+    /// would be idle meanwhile.
+    pub fn can_spare_connection(&self) -> bool {
+        !self.is_exhausted()
+    }
+
     pub fn is_exhausted(&self) -> bool {
         self.pool.num_idle() == 0 && self.pool.size() >= self.pool.options().get_max_connections()
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::read_ahead::{Ending, PageSink, ReadAhead};
-use crate::db::limits;
+use crate::db::{TimedConnection, limits};
 use crate::decode::Source;
 use crate::error::Result;
 use crate::event::{Cursor, Position};
@@ -25,14 +25,18 @@ async fn fetch_pages<I: Send + Sync + 'static>(
     mut cursor: Cursor,
     target: Cursor,
 ) -> Result<Ending> {
+    let mut kept = None;
     while !cursor.has_reached(&target) {
         // A closed history is read a window at a time, and the database says what comes next.
         if cursor.epoch != target.epoch && cursor.is_between_windows() {
             return Ok(Ending::CursorLost);
         }
+        if !sink.has_room() || !sink.shared.db.can_spare_connection() {
+            kept = None;
+        }
         sink.room().await?;
         let window = cursor.towards(&target);
-        let reading = read(&sink.shared, sink.source.stream().id, &window).await?;
+        let reading = read(&sink.shared, &mut kept, sink.source.stream().id, &window).await?;
         if !reading.lost.is_empty() {
             return Ok(Ending::CursorLost);
         }
@@ -42,16 +46,22 @@ async fn fetch_pages<I: Send + Sync + 'static>(
     Ok(Ending::Complete)
 }
 
-async fn read(shared: &Shared, stream: i32, from: &Cursor) -> Result<Reading> {
+/// Reads on the `kept` connection if there is one, and leaves there the one that it used.
+async fn read(
+    shared: &Shared,
+    kept: &mut Option<TimedConnection>,
+    stream: i32,
+    from: &Cursor,
+) -> Result<Reading> {
     let mut retry = shared.retry();
     loop {
-        let mut connection = shared.reading().connection(retry.limit);
-        let reading = protocol::read(&mut connection, &[stream], from, PAGE_EVENTS).await;
-        drop(connection);
-        match reading {
+        let connection = kept.get_or_insert_with(|| shared.reading().connection(retry.limit));
+        let error = match protocol::read(connection, &[stream], from, PAGE_EVENTS).await {
             Ok(reading) => return Ok(reading),
-            Err(error) => retry.absorb(error).await?,
-        }
+            Err(error) => error,
+        };
+        *kept = None;
+        retry.absorb(error).await?;
     }
 }
 

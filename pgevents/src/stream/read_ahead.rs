@@ -75,6 +75,10 @@ impl<I: Send + Sync + 'static> ReadAhead<I> {
 }
 
 impl<I: Send + Sync + 'static> PageSink<I> {
+    pub fn has_room(&self) -> bool {
+        self.pages.capacity() > 0
+    }
+
     /// Waits until a page can be sent at once, so that none is fetched only to wait in memory.
     pub async fn room(&self) -> Result<()> {
         self.pages

@@ -45,7 +45,7 @@ async fn each_page_is_loaded_once_and_the_next_while_this_one_is_handled() -> Re
     let (db, _listener, mut consumer) = backlog().await?;
     let pool = db.pool().await?;
     let (first, tx) = soon(consumer.receive()).await??;
-    eventually(async || Ok(calls(&pool, READ_PAGE).await? == 1)).await?;
+    eventually(async || Ok(calls(&pool, READ_PAGE).await? == 2)).await?;
     tx.commit().await?;
     assert_eq!(ids(&first), Vec::from_iter(1..=10));
     expect(&mut consumer, 11..=95).await?;
