@@ -79,3 +79,28 @@ fn a_key_is_its_fields_text() {
     assert_eq!(Refunded(1, "a".into()).key().as_deref(), Some("a"));
     assert_eq!(OpeningHours::Closed.key(), None);
 }
+
+/// The decoder's bounds name each field's type, which may be private or may name the struct.
+pub mod bounds {
+    #![deny(warnings)]
+    #![allow(missing_docs)]
+
+    #[derive(serde::Deserialize, sqlx::Type)]
+    #[sqlx(transparent)]
+    struct Id(i64);
+
+    #[derive(serde::Deserialize, sqlx::FromRow, pgevents::PgEvent)]
+    pub struct Nodes {
+        id: Id,
+        #[sqlx(json)]
+        children: Vec<Self>,
+        #[sqlx(try_from = "i32")]
+        depth: i64,
+    }
+}
+
+#[test]
+fn a_struct_has_a_decoder_unless_a_field_is_flattened() {
+    assert!(bounds::Nodes::decoder().is_some());
+    assert!(OrderLines::decoder().is_none());
+}
