@@ -22,7 +22,9 @@ BEGIN
            min(at) FILTER (WHERE counts) AS oldest
     INTO sample
     FROM (SELECT *, coalesce(kinds ? kind, true) AS counts
-          FROM pgevents_internal.entries_by_number(stream, span, no_limit, pgevents_internal.most_counted_entries())) entry;
+          FROM pgevents_internal.entries_by_number(
+              stream, span.home, span.seen, span.target, span.after_seq,
+              no_limit, pgevents_internal.most_counted_entries())) entry;
 
     -- The rest of the numbers are taken to be as dense, within what the outbox is known to hold.
     IF sample.entries = pgevents_internal.most_counted_entries() THEN

@@ -56,14 +56,17 @@ BEGIN
             SELECT seq FROM firsts LIMIT sessions) first);
 END $$;
 
--- One stream's entries in the window that hold events past `after_seq`, in order.
-CREATE FUNCTION pgevents_internal.entries_by_number(stream integer, span pgevents_internal.window, through_seq bigint, max_entries integer)
+-- One stream's entries in a window that hold events past `after_seq`, in order. It takes the
+-- window's parts, since PostgreSQL would copy a snapshot out of the whole for every row.
+CREATE FUNCTION pgevents_internal.entries_by_number(
+    stream integer, home integer, seen pg_snapshot, target pg_snapshot,
+    after_seq bigint, through_seq bigint, max_entries integer)
 RETURNS TABLE (tid tid, seq bigint, n integer, bytes integer, at timestamptz, kind text)
 LANGUAGE sql STABLE AS $$
     SELECT ctid, seq, n, octet_length(data), at, kind FROM pgevents.outbox
-    WHERE stream = entries_by_number.stream AND home = span.home
-      AND seq > span.after_seq - pgevents_internal.max_entry_events() AND seq <= through_seq AND seq + n - 1 > span.after_seq
-      AND pg_visible_in_snapshot(xid, span.target) AND NOT pg_visible_in_snapshot(xid, span.seen)
+    WHERE stream = entries_by_number.stream AND home = entries_by_number.home
+      AND seq > after_seq - pgevents_internal.max_entry_events() AND seq <= through_seq AND seq + n - 1 > after_seq
+      AND pg_visible_in_snapshot(xid, target) AND NOT pg_visible_in_snapshot(xid, seen)
     ORDER BY seq LIMIT max_entries
 $$;
 
@@ -84,6 +87,9 @@ CREATE FUNCTION pgevents_internal.select_by_number(streams integer[], span pgeve
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 DECLARE
     one_stream constant boolean := cardinality(streams) = 1;
+    seen constant pg_snapshot := span.seen;
+    target constant pg_snapshot := span.target;
+    after_seq constant bigint := span.after_seq;
     -- Several streams are merged within a range of numbers, so that none is read far ahead.
     reach bigint := CASE WHEN one_stream THEN 1::bigint << 61 ELSE 1024::bigint * (max_events + 1) END;
     max_entries integer;
@@ -97,14 +103,16 @@ BEGIN
         ORDER BY seq LIMIT 1) entry;
 
     LOOP
-        SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - span.after_seq)), sum(bytes)
+        SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - after_seq)), sum(bytes)
         INTO page.tids, page.last_seq, page.events, page.bytes
-        FROM (SELECT * FROM pgevents_internal.entries_by_number(streams[1], span, span.after_seq + reach, max_entries)
+        FROM (SELECT * FROM pgevents_internal.entries_by_number(
+                  streams[1], span.home, seen, target, after_seq, after_seq + reach, max_entries)
               WHERE one_stream
               UNION ALL
               (SELECT entry.*
                FROM unnest(streams) wanted (id),
-                   pgevents_internal.entries_by_number(wanted.id, span, span.after_seq + reach, max_entries) entry
+                   pgevents_internal.entries_by_number(
+                       wanted.id, span.home, seen, target, after_seq, after_seq + reach, max_entries) entry
                WHERE NOT one_stream ORDER BY entry.seq LIMIT max_entries)) merged;
 
         IF page.events >= max_events THEN
