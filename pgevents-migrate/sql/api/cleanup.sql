@@ -31,7 +31,8 @@ BEGIN
         ORDER BY within.position
     LOOP
         FOREACH stream_id IN ARRAY readable LOOP
-            removed := removed + pgevents_internal.sweep(stream_id, expired.within, expired.snapshot, (max_events - removed)::integer);
+            removed := removed
+                + pgevents_internal.sweep(stream_id, expired.within, expired.snapshot, (max_events - removed)::integer);
             IF removed >= max_events THEN
                 RETURN removed;
             END IF;
@@ -40,7 +41,8 @@ BEGIN
 
     -- The round's last step also does what no reader may have been there to do.
     IF removed = 0 THEN
-        PERFORM pgevents_internal.thin_retention_snapshots(expired_at), pgevents_internal.adopt(), pgevents_internal.refresh_grants();
+        PERFORM pgevents_internal.thin_retention_snapshots(expired_at), pgevents_internal.adopt(),
+            pgevents_internal.refresh_grants();
         PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable);
     END IF;
     RETURN removed;

@@ -1,7 +1,8 @@
 -- Registering, moving and removing consumers.
 
 -- `kinds` applies to each of the topics among `streams`.
-CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, streams text[], start text DEFAULT 'now', kinds text[] DEFAULT NULL,
+CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, streams text[],
+    start text DEFAULT 'now', kinds text[] DEFAULT NULL,
     max_attempts integer DEFAULT NULL, retry_delay interval DEFAULT NULL, partitions integer DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
@@ -17,7 +18,8 @@ BEGIN
     PERFORM pgevents.register(consumer, sources, start, max_attempts, retry_delay, partitions);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, stream text, start text DEFAULT 'now', kinds text[] DEFAULT NULL,
+CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, stream text,
+    start text DEFAULT 'now', kinds text[] DEFAULT NULL,
     max_attempts integer DEFAULT NULL, retry_delay interval DEFAULT NULL, partitions integer DEFAULT NULL)
 RETURNS void LANGUAGE sql
 RETURN pgevents.subscribe(consumer, ARRAY[stream], start, kinds, max_attempts, retry_delay, partitions);
@@ -34,12 +36,14 @@ DECLARE
     wanted constant record := pgevents_internal.parse_sources(sources);
     cursor pgevents.cursors := pgevents_internal.cursor_of(reader.id);
 BEGIN
-    IF EXISTS (SELECT FROM pgevents.dead letter WHERE letter.consumer = reader.id AND stream <> ALL (wanted.streams)) THEN
+    IF EXISTS (SELECT FROM pgevents.dead letter
+        WHERE letter.consumer = reader.id AND stream <> ALL (wanted.streams)) THEN
         PERFORM pgevents_internal.fail('not_set_up',
             format('consumer %L has dead letters from a stream that it would stop reading', consumer),
             'Replay or purge them first.');
     END IF;
-    PERFORM pgevents_internal.check_keys(wanted.streams, reader.partitions), pgevents_internal.hold_cleanup(wanted.streams);
+    PERFORM pgevents_internal.check_keys(wanted.streams, reader.partitions),
+        pgevents_internal.hold_cleanup(wanted.streams);
 
     -- A batch that is out must keep the events that it was given.
     IF cardinality(cursor.leases) > 0 THEN

@@ -12,7 +12,8 @@ BEGIN
     PERFORM pgevents_internal.begin_looking();
     reader := pgevents_internal.consumer_named(consumer, 'read');
     IF after IS NULL OR (max_letters >= 0) IS NOT TRUE THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'the id to list after or the limit is missing, or the limit is negative',
+        PERFORM pgevents_internal.fail('bad_argument',
+            'the id to list after or the limit is missing, or the limit is negative',
             'Give 0 to list from the first dead letter, and a limit of zero or more.');
     END IF;
 
@@ -21,7 +22,8 @@ BEGIN
     RETURN QUERY
     SELECT letter.id, letter.failed_at, letter.attempts, letter.error, converted.event
     FROM unnest(letters) WITH ORDINALITY letter
-        FULL JOIN pgevents_internal.events_as_json(ARRAY(SELECT pgevents_internal.event_of(listed) FROM unnest(letters) listed)) converted
+        FULL JOIN pgevents_internal.events_as_json(
+            ARRAY(SELECT pgevents_internal.event_of(listed) FROM unnest(letters) listed)) converted
         ON converted.place = letter.ordinality
     ORDER BY letter.id;
 END $$;

@@ -5,14 +5,16 @@ CREATE OR REPLACE FUNCTION pgevents.grant(privilege text, stream text, grantee n
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF privilege IS NULL OR privilege NOT IN ('read', 'send', 'mute', 'operate') THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('unknown privilege %L', privilege), 'Use read, send, mute or operate.');
+        PERFORM pgevents_internal.fail('bad_argument', format('unknown privilege %L', privilege),
+            'Use read, send, mute or operate.');
     END IF;
     PERFORM pgevents_internal.epoch(), pgevents_internal.take_lock('grants'), pgevents_internal.refresh_grants();
     IF privilege = 'send' OR NOT EXISTS (SELECT FROM pgevents.streams WHERE name = stream) THEN
         PERFORM pgevents_internal.add_stream(stream, NULL);
     END IF;
     INSERT INTO pgevents.grants (stream, privilege, home, role_oid, role_name)
-    VALUES ((pgevents_internal.stream_named(stream)).id, privilege, pgevents.home(), quote_ident(grantee)::regrole, grantee)
+    VALUES ((pgevents_internal.stream_named(stream)).id, privilege, pgevents.home(),
+        quote_ident(grantee)::regrole, grantee)
     ON CONFLICT DO NOTHING;
 END $$;
 

@@ -26,7 +26,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
     SELECT pgevents_internal.begin_looking();
     SELECT reader.name, ARRAY(SELECT name FROM pgevents.streams WHERE id = ANY (reader.streams) ORDER BY name),
            reader.partitions, figures.*
-    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures ORDER BY reader.name;
+    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures
+    ORDER BY reader.name;
 $$;
 
 -- One row for each thing that is wrong: none means healthy. Later checks rest on the earlier ones.
@@ -38,16 +39,19 @@ BEGIN
     IF (max_lag >= interval '0') IS NOT TRUE THEN
         PERFORM pgevents_internal.fail('bad_argument', 'the limit on lag is missing or negative', 'Give zero or more.');
     END IF;
-    RETURN QUERY SELECT * FROM pgevents_internal.server_problems() UNION ALL SELECT * FROM pgevents_internal.schema_problems();
+    RETURN QUERY SELECT * FROM pgevents_internal.server_problems()
+        UNION ALL SELECT * FROM pgevents_internal.schema_problems();
     IF FOUND THEN
         RETURN;
     END IF;
 
     IF pgevents_internal.begin_looking() AND pgevents_internal.has_any_grant() THEN
-        PERFORM pgevents_internal.adopt(), pgevents_internal.audit(pgevents_internal.readable(ARRAY(SELECT id FROM pgevents.streams)));
+        PERFORM pgevents_internal.adopt(),
+            pgevents_internal.audit(pgevents_internal.readable(ARRAY(SELECT id FROM pgevents.streams)));
     END IF;
     RETURN QUERY SELECT * FROM pgevents_internal.capture_problems();
-    RETURN QUERY SELECT * FROM pgevents_internal.delivery_problems(max_lag) UNION ALL SELECT * FROM pgevents_internal.upkeep_problems();
+    RETURN QUERY SELECT * FROM pgevents_internal.delivery_problems(max_lag)
+        UNION ALL SELECT * FROM pgevents_internal.upkeep_problems();
 END $$;
 
 -- Mends what `status` sends it for, and returns a row for each thing that it did or could not do.

@@ -1,7 +1,8 @@
 -- Consumers for psql and other languages: the same batches as in Rust, as JSON.
 
 -- Leases the next batch, or returns no rows. It never waits for events.
-CREATE OR REPLACE FUNCTION pgevents.receive(consumer text, max_events integer DEFAULT 100, lease interval DEFAULT '30 seconds')
+CREATE OR REPLACE FUNCTION pgevents.receive(consumer text, max_events integer DEFAULT 100,
+    lease interval DEFAULT '30 seconds')
 RETURNS TABLE (batch uuid, id uuid, attempt integer, event jsonb) LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -56,7 +57,8 @@ BEGIN
 END $$;
 
 -- Fails one event of a batch. Returns the ids of the later events that are taken out with it.
-CREATE OR REPLACE FUNCTION pgevents.nack(consumer text, batch uuid, id uuid, error text DEFAULT NULL, retry boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION pgevents.nack(consumer text, batch uuid, id uuid,
+    error text DEFAULT NULL, retry boolean DEFAULT true)
 RETURNS SETOF uuid LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -64,7 +66,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
     installation_id constant bigint := (SELECT installation.id FROM pgevents.installation);
-    failure constant record := pgevents_internal.fail_event(reader, batch, pgevents_internal.number_in_id(installation_id, id), error, retry);
+    failure constant record :=
+        pgevents_internal.fail_event(reader, batch, pgevents_internal.number_in_id(installation_id, id), error, retry);
 BEGIN
     RETURN QUERY SELECT pgevents_internal.event_id(installation_id, queued.at, queued.seq)
                  FROM pgevents_internal.queued_events(reader.id, failure.held) queued;

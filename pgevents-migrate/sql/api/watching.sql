@@ -26,7 +26,8 @@ BEGIN
     IF watched.id IS NULL THEN
         RETURN;
     END IF;
-    PERFORM pgevents_internal.drop_triggers(watched.id), pgevents.append_gap(watched.id, 'the table is no longer watched');
+    PERFORM pgevents_internal.drop_triggers(watched.id),
+        pgevents.append_gap(watched.id, 'the table is no longer watched');
     UPDATE pgevents.streams SET relid = NULL, fingerprint = NULL WHERE id = watched.id RETURNING * INTO watched;
     PERFORM pgevents_internal.trust_partitions(watched);
 END $$;

@@ -35,7 +35,8 @@ DECLARE
 BEGIN
     PERFORM pgevents.check_message(kind, payloads, keys);
     IF delay NOT BETWEEN interval '0' AND interval '100 years' THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('the delay %s is out of range', delay), 'Give zero to 100 years.');
+        PERFORM pgevents_internal.fail('bad_argument', format('the delay %s is out of range', delay),
+            'Give zero to 100 years.');
     END IF;
 
     IF delay > interval '0' THEN
@@ -52,7 +53,8 @@ BEGIN
         SELECT target.id, target.shape, 'M', kind, count(*),
                array_agg(hashtextextended(key, target.id) ORDER BY place),
                string_agg(ROW(key, payload)::text, '' ORDER BY place)
-        FROM (SELECT *, place / 64 + sum(octet_length(payload)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) / 16384 AS pack
+        FROM (SELECT *, place / 64 + sum(octet_length(payload))
+            OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) / 16384 AS pack
               FROM unnest(keys, payloads) WITH ORDINALITY message (key, payload, place)) message
         GROUP BY pack ORDER BY pack;
     END IF;

@@ -15,7 +15,8 @@ BEGIN
     PERFORM pgevents_internal.epoch();
     wanted := pgevents_internal.parse_sources(sources);
     PERFORM pgevents_internal.check_name('consumer name', consumer);
-    IF max_attempts < 1 OR retry_delay NOT BETWEEN interval '0' AND interval '1 year' OR partitions NOT BETWEEN 1 AND 256 THEN
+    IF max_attempts < 1 OR retry_delay NOT BETWEEN interval '0' AND interval '1 year'
+        OR partitions NOT BETWEEN 1 AND 256 THEN
         PERFORM pgevents_internal.fail('bad_argument', 'a consumer setting is out of range',
             'Give at least 1 attempt, a retry delay of zero to a year, and 1 to 256 partitions.');
     END IF;
@@ -33,7 +34,8 @@ BEGIN
 
     reader := pgevents_internal.consumer_named(consumer, 'read');
     IF (reader.streams, reader.kinds) <> (wanted.streams, wanted.kinds) THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('consumer %L already reads other streams or message kinds', consumer),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('consumer %L already reads other streams or message kinds', consumer),
             format('Choose another name, or keep its place and change its sources with: SELECT pgevents.set_sources(%L, %L);',
                    consumer, sources));
     END IF;
@@ -52,7 +54,8 @@ CREATE OR REPLACE FUNCTION pgevents.checkout(consumer text, batch uuid, max_even
     held_streams integer[], held_epoch text, held_seen pg_snapshot, held_target pg_snapshot,
     held_after_seq bigint, held_last_seq bigint, held_ends_window boolean,
     OUT epoch text, OUT seen_snapshot text, OUT target_snapshot text, OUT after_seq bigint, OUT taken_at timestamptz,
-    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[], OUT wait double precision,
+    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[],
+    OUT wait double precision,
     OUT is_held boolean, OUT can_read_ahead boolean)
 LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
@@ -90,7 +93,8 @@ BEGIN
     WHEN 'progress' THEN
         wait := 0;
     WHEN 'nothing' THEN
-        wait := date_part('epoch', least(CASE WHEN pgevents_internal.has_room(reader, cursor) THEN pgevents_internal.next_due(cursor) END,
+        wait := date_part('epoch',
+            least(CASE WHEN pgevents_internal.has_room(reader, cursor) THEN pgevents_internal.next_due(cursor) END,
                                          (SELECT min(expires_at) FROM unnest(cursor.leases))) - taken_at);
     END CASE;
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -105,7 +109,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
 BEGIN
-    PERFORM pgevents_internal.save_progress(pgevents_internal.acknowledge_through(pgevents_internal.cursor_of(reader.id), batch, seq));
+    PERFORM pgevents_internal.save_progress(
+        pgevents_internal.acknowledge_through(pgevents_internal.cursor_of(reader.id), batch, seq));
 END $$;
 
 -- Makes the lease end `duration` from now. With none, the batch is taken over as a dead worker's is.
@@ -133,7 +138,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
 BEGIN
-    PERFORM pgevents_internal.save_progress(pgevents_internal.without_lease(pgevents_internal.cursor_of(reader.id), batch)), pgevents_internal.wake_workers(reader);
+    PERFORM pgevents_internal.save_progress(pgevents_internal.without_lease(pgevents_internal.cursor_of(reader.id),
+        batch)), pgevents_internal.wake_workers(reader);
 END $$;
 
 -- Takes a failed event out of its batch. If it will be retried, so are the batch's later events that
@@ -160,7 +166,8 @@ SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
-    cursor constant pgevents.cursors := pgevents_internal.queue_batch(reader, pgevents_internal.cursor_of(reader.id), batch);
+    cursor constant pgevents.cursors :=
+        pgevents_internal.queue_batch(reader, pgevents_internal.cursor_of(reader.id), batch);
     event_id constant bigint := pgevents_internal.leased_id(reader.id, pgevents_internal.lease_of(cursor, batch), seq);
     withdrawal constant record := pgevents_internal.withdraw(cursor, batch, event_id);
 BEGIN

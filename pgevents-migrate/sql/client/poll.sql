@@ -27,15 +27,18 @@ BEGIN
     present_epoch := pgevents_internal.epoch();
     IF bell IS NOT NULL THEN
         SELECT locks.held, CASE WHEN works THEN locks.armed END INTO held, armed
-        FROM pgevents.bell_works() works, pgevents_internal.arm_bell(CASE WHEN works THEN bell ELSE '{}' END, held) locks;
+        FROM pgevents.bell_works() works,
+            pgevents_internal.arm_bell(CASE WHEN works THEN bell ELSE '{}' END, held) locks;
     END IF;
 
     IF is_heartbeat THEN
         readable := pgevents_internal.readable(streams || consumed);
-        PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable), pgevents_internal.refresh_grants();
+        PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable),
+            pgevents_internal.refresh_grants();
         ready := ARRAY(SELECT reader.id FROM pgevents.consumers reader
                        WHERE reader.id = ANY (consumers)
-                         AND CASE WHEN pgevents_internal.readable(reader.streams) = reader.streams THEN pgevents_internal.has_work(reader) END);
+                         AND CASE WHEN pgevents_internal.readable(reader.streams) = reader.streams
+                             THEN pgevents_internal.has_work(reader) END);
         contended := ringing AND pgevents_internal.bell_contended();
     END IF;
 
@@ -43,18 +46,22 @@ BEGIN
         next_schedule := (SELECT min(next_at) FROM pgevents.schedules WHERE pgevents.allowed(stream, 'send'));
         schedules_due := next_schedule <= clock_timestamp();
         next_timer := date_part('epoch',
-            least(pgevents_internal.release_delayed(NULL), CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
+            least(pgevents_internal.release_delayed(NULL),
+                CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
     END IF;
 
-    reading := pgevents_internal.next_reading(streams, present_epoch, epoch, ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+    reading := pgevents_internal.next_reading(streams, present_epoch, epoch,
+        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                               max_events, max_bytes);
     IF is_heartbeat AND streams <> '{}' THEN
-        newest_transaction := pgevents_internal.newest_transaction(readable, reading.target_snapshot::pg_snapshot)::text;
+        newest_transaction :=
+            pgevents_internal.newest_transaction(readable, reading.target_snapshot::pg_snapshot)::text;
     END IF;
     IF target_snapshot IS NULL AND consumed <> '{}' THEN
         active := ARRAY(
             SELECT stream FROM unnest(consumed) stream, LATERAL (
-                SELECT FROM pgevents_internal.entries(ARRAY[stream], pgevents.home(), seen_snapshot, reading.target_snapshot::pg_snapshot)
+                SELECT FROM pgevents_internal.entries(ARRAY[stream], pgevents.home(),
+                    seen_snapshot, reading.target_snapshot::pg_snapshot)
                 LIMIT 10) entry
             WHERE pgevents.allowed(stream, 'read'));
     END IF;

@@ -7,7 +7,8 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     topic_id constant integer := (pgevents.topic(topic, 'send')).id;
 BEGIN
-    PERFORM pgevents_internal.check_name('schedule name', name), pgevents.check_message(kind, ARRAY[payload], ARRAY[key]);
+    PERFORM pgevents_internal.check_name('schedule name', name),
+        pgevents.check_message(kind, ARRAY[payload], ARRAY[key]);
     -- The check is part of the statement, so that it also covers a schedule made at the same moment.
     INSERT INTO pgevents.schedules AS stored VALUES (name, cron, time_zone, topic_id, kind, key, payload, next_at)
     ON CONFLICT ON CONSTRAINT schedules_pkey DO UPDATE

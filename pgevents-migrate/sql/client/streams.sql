@@ -35,7 +35,8 @@ BEGIN
            array_agg(coalesce(pgevents_internal.column_type_name(known.relid, attnum), stored_type) ORDER BY place)
     INTO columns, column_ids, types
     FROM pgevents.shapes shape,
-        unnest(shape.columns, shape.column_ids, shape.types, captured, pgevents_internal.column_names(known.relid, captured))
+        unnest(shape.columns, shape.column_ids, shape.types, captured,
+            pgevents_internal.column_names(known.relid, captured))
             WITH ORDINALITY listed (stored_name, column_id, stored_type, attnum, present_name, place)
     WHERE shape.id = known.shape;
 END $$;
@@ -61,7 +62,8 @@ SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
-    RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch, ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+    RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch,
+        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                           max_events, max_bytes);
 END $$;
 
@@ -78,7 +80,8 @@ DECLARE
     place pgevents_internal.position;
     resumed pgevents_internal.resumption;
 BEGIN
-    PERFORM pgevents_internal.require_read_committed(), pgevents_internal.epoch(), pgevents_internal.require(streams, 'read');
+    PERFORM pgevents_internal.require_read_committed(), pgevents_internal.epoch(),
+        pgevents_internal.require(streams, 'read');
     place := pgevents_internal.parse_position(printed);
     resumed := pgevents_internal.resume(streams, place);
 
@@ -90,7 +93,8 @@ BEGIN
     gap := resumed.gap;
     newest_transaction := 0;
     IF gap IS NULL AND to_hex((resumed.history).id) = place.history THEN
-        newest_transaction := least(place.newest_xid, pg_snapshot_xmax(pgevents_internal.end_of(resumed.history)))::text;
+        newest_transaction :=
+            least(place.newest_xid, pg_snapshot_xmax(pgevents_internal.end_of(resumed.history)))::text;
     END IF;
 END $$;
 
@@ -116,7 +120,8 @@ BEGIN
 
     -- One query, so that the snapshot is that of the rows.
     FOR printed IN EXECUTE format(
-        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present', pgevents_internal.rows_sql(known))
+        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present',
+            pgevents_internal.rows_sql(known))
     LOOP
         IF seen_snapshot IS NULL THEN
             seen_snapshot := printed;

@@ -260,7 +260,8 @@ BEGIN
             FROM (SELECT attnum, min(place) AS place
                   FROM unnest(stream.attnums || stream.key || stream.tested) WITH ORDINALITY used (attnum, place)
                   GROUP BY attnum) once
-                LEFT JOIN (SELECT attnum, attname FROM pg_attribute WHERE attrelid = stream.relid AND NOT attisdropped) present
+                LEFT JOIN (SELECT attnum, attname FROM pg_attribute
+                    WHERE attrelid = stream.relid AND NOT attisdropped) present
                 USING (attnum)) listed
         WHERE stream.relid IS NOT NULL
     LOOP

@@ -22,7 +22,8 @@ DECLARE
 BEGIN
     PERFORM pgevents_internal.check_name('message kind', kind);
     IF payloads IS NULL OR array_ndims(payloads) > 1 OR cardinality(keys) <> cardinality(payloads) THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'the payloads are not a plain array, or there are not as many keys',
+        PERFORM pgevents_internal.fail('bad_argument',
+            'the payloads are not a plain array, or there are not as many keys',
             'Pass an array of payloads, and either no keys or one for each.');
     END IF;
     FOREACH item IN ARRAY payloads LOOP
@@ -37,7 +38,8 @@ BEGIN
     END LOOP;
     FOREACH item IN ARRAY coalesce(keys, '{}') LOOP
         IF octet_length(item) > 1024 THEN
-            PERFORM pgevents_internal.fail('too_large', 'a message key is over the limit of 1024 bytes', 'Use a shorter key.');
+            PERFORM pgevents_internal.fail('too_large', 'a message key is over the limit of 1024 bytes',
+                'Use a shorter key.');
         END IF;
     END LOOP;
 END $$;

@@ -18,7 +18,8 @@ CREATE OR REPLACE FUNCTION pgevents.applies_events_too() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
-        SELECT FROM pg_subscription_rel subscribed JOIN pg_stat_get_subscription(NULL) worker ON worker.subid = subscribed.srsubid
+        SELECT FROM pg_subscription_rel subscribed
+        JOIN pg_stat_get_subscription(NULL) worker ON worker.subid = subscribed.srsubid
         WHERE subscribed.srrelid = 'pgevents.outbox'::regclass AND worker.pid = pg_backend_pid());
 END $$;
 

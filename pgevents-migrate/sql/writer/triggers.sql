@@ -69,7 +69,8 @@ BEGIN
         RETURN NULL;
     END IF;
     -- A partition that is detached keeps its guard, but loses the triggers that it had from its parent.
-    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = format('pgevents_%s_count_insert', stream_id))
+    IF EXISTS (SELECT FROM pg_trigger
+        WHERE tgrelid = TG_RELID AND tgname = format('pgevents_%s_count_insert', stream_id))
        AND (SELECT definition -> 'on' ?| '{delete,truncate}' FROM pgevents.streams WHERE id = stream_id)
        AND NOT pgevents.skips_capture(stream_id)
     THEN

@@ -167,7 +167,8 @@ BEGIN
         LIMIT 100
     LOOP
         CONTINUE WHEN NOT pgevents_internal.try_lock('audit', leaf.stream);
-        CONTINUE WHEN NOT pgevents_internal.try_ddl(leaf.relid, 'SHARE ROW EXCLUSIVE', pgevents_internal.guard_sql(leaf.stream, leaf.relid));
+        CONTINUE WHEN NOT pgevents_internal.try_ddl(leaf.relid, 'SHARE ROW EXCLUSIVE',
+            pgevents_internal.guard_sql(leaf.stream, leaf.relid));
         -- A new file from before the guard is left for the next audit to find.
         UPDATE pgevents.partitions
         SET guard_fingerprint = (SELECT hashtextextended(concat(oid, xmin), 0)

@@ -58,8 +58,7 @@ RETURN string_to_array(split_part(snapshot::text, ':', 3), ',')::bigint[];
 -- ones fall between the ranges, so a scan never meets their rows, however many they have written.
 -- Seen 102:105:102, target 107:110:107 gives 102 to 102, 105 to 106, and 108 to 109.
 CREATE FUNCTION pgevents_internal.new_transactions(seen pg_snapshot, target pg_snapshot)
-RETURNS TABLE (first_xid xid8, last_xid xid8)
-LANGUAGE plpgsql STABLE STRICT ROWS 2 AS $$
+RETURNS TABLE (first_xid xid8, last_xid xid8) LANGUAGE plpgsql STABLE STRICT ROWS 2 AS $$
 DECLARE
     range_start bigint := pg_snapshot_xmax(seen)::text;
     id bigint;

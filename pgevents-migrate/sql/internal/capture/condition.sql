@@ -23,7 +23,8 @@ DECLARE
     attnums smallint[];
 BEGIN
     PERFORM pgevents_internal.execute_in(stream.condition_schemas,
-        format(E'CREATE VIEW %s AS SELECT FROM %s WHERE (%s\n)', view, stream.relid::regclass, stream.definition ->> 'when'));
+        format(E'CREATE VIEW %s AS SELECT FROM %s WHERE (%s\n)', view, stream.relid::regclass,
+            stream.definition ->> 'when'));
     attnums := ARRAY(
         SELECT DISTINCT refobjsubid FROM pg_depend JOIN pg_rewrite rule ON (classid, objid) = (rule.tableoid, rule.oid)
         WHERE rule.ev_class = view::regclass AND refobjid = stream.relid AND refobjsubid > 0 ORDER BY 1);
@@ -39,8 +40,8 @@ RETURNS TABLE (place bigint, name name, type text, collation_name text) LANGUAGE
 $$;
 
 -- The condition takes its columns by position, so it outlives their renaming.
-CREATE FUNCTION pgevents_internal.create_condition(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE sql AS $$
+CREATE FUNCTION pgevents_internal.create_condition(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE sql AS $$
     SELECT pgevents_internal.execute_in(stream.condition_schemas, format(
         E'CREATE FUNCTION pgevents.when_%s(%s) RETURNS boolean LANGUAGE sql STABLE
           RETURN (SELECT (%s\n) IS TRUE FROM (SELECT %s) %I)',

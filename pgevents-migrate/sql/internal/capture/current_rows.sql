@@ -5,7 +5,8 @@
 CREATE FUNCTION pgevents_internal.rows_sql(stream pgevents.streams) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('SELECT ROW(%s)::text AS data, %s AS key FROM %s present WHERE %s',
-        pgevents_internal.column_list('present', binding.relid, binding.captured), pgevents_internal.key_sql(stream.id, binding, 'present'),
+        pgevents_internal.column_list('present', binding.relid, binding.captured),
+            pgevents_internal.key_sql(stream.id, binding, 'present'),
         binding.relid::regclass, pgevents_internal.match_sql(stream, binding, 'present'))
     FROM pgevents_internal.binding_of(stream) binding
 $$;
@@ -20,7 +21,8 @@ DECLARE
     problem text;
 BEGIN
     IF stream.definition IS NULL THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('%L is a topic, which has no current rows', stream.name), 'Start elsewhere.');
+        PERFORM pgevents_internal.fail('bad_argument',
+            format('%L is a topic, which has no current rows', stream.name), 'Start elsewhere.');
     END IF;
     IF EXISTS (SELECT FROM pg_class WHERE oid = stream.relid) THEN
         EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', stream.relid::regclass);
@@ -42,6 +44,7 @@ SET extra_float_digits = 1 SET lc_monetary = "C" SET bytea_output = hex AS $$
 DECLARE
     total numeric;
 BEGIN
-    EXECUTE format('SELECT sum(hashtextextended(data, 0)) FROM (%s) present', pgevents_internal.rows_sql(stream)) INTO total;
+    EXECUTE format('SELECT sum(hashtextextended(data, 0)) FROM (%s) present', pgevents_internal.rows_sql(stream))
+        INTO total;
     RETURN total;
 END $$;

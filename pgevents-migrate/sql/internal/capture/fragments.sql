@@ -25,11 +25,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Whether the row `alias` passes the stream's `when`.
-CREATE FUNCTION pgevents_internal.match_sql(stream pgevents.streams, binding pgevents_internal.binding, alias text) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.match_sql(stream pgevents.streams, binding pgevents_internal.binding, alias text)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN stream.definition ? 'when'
         THEN format('pgevents.match_%s(%s)', stream.id,
-            concat_ws(', ', pgevents_internal.seal_sql('t'), nullif(pgevents_internal.column_list(alias, binding.relid, binding.condition), '')))
+            concat_ws(', ', pgevents_internal.seal_sql('t'),
+                nullif(pgevents_internal.column_list(alias, binding.relid, binding.condition), '')))
         ELSE 'true' END
 $$;
 
@@ -63,14 +64,15 @@ $$;
 -- The settings that these columns' text depends on: each as a value to pin, and as a test that the
 -- writer's own value will do. A row need only read back the same, but a key must always print alike.
 -- A type that is not known here may depend on any, and no test vouches for it.
-CREATE FUNCTION pgevents_internal.printing_rules(relid oid, attnums smallint[], is_key boolean) RETURNS TABLE (pin text, test text)
-LANGUAGE sql STABLE AS $rules$
+CREATE FUNCTION pgevents_internal.printing_rules(relid oid, attnums smallint[], is_key boolean)
+RETURNS TABLE (pin text, test text) LANGUAGE sql STABLE AS $rules$
     WITH rules (types, pin, row_test, key_test) AS (VALUES
         ('{date,timestamp,timestamptz}'::regtype[], 'DateStyle = ISO', 'pgevents.prints_iso_dates()', NULL),
         ('{float4,float8}', 'extra_float_digits = 1', 'pgevents.prints_exact_floats()', NULL),
         ('{interval}', 'IntervalStyle = postgres', $$pgevents.setting_is('IntervalStyle', 'postgres')$$, NULL),
         ('{money}', 'lc_monetary = "C"', $$pgevents.setting_is('lc_monetary', 'C')$$, NULL),
-        ('{timestamptz}', 'TimeZone = UTC', 'pgevents.has_named_time_zone()', $$pgevents.setting_is('TimeZone', 'UTC')$$),
+        ('{timestamptz}', 'TimeZone = UTC', 'pgevents.has_named_time_zone()',
+            $$pgevents.setting_is('TimeZone', 'UTC')$$),
         ('{bytea}', 'bytea_output = hex', 'true', $$pgevents.setting_is('bytea_output', 'hex')$$),
         ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,json,jsonb,inet,time,timetz}', NULL, 'true', NULL)
     ), used AS (
@@ -91,8 +93,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The columns whose change makes an update an event. Empty means any.
-CREATE FUNCTION pgevents_internal.update_of(stream pgevents.streams, binding pgevents_internal.binding) RETURNS smallint[]
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.update_of(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS smallint[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT binding.captured[array_position(shape.columns, name)]
                  FROM unnest(pgevents_internal.strings(stream.definition -> 'update_of')) name)
     FROM pgevents.shapes shape WHERE shape.id = stream.shape

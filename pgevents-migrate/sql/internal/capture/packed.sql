@@ -1,7 +1,8 @@
 -- Capture for `packed` structs: statement triggers that put up to 64 events in an entry.
 
 -- The statement that appends the packs of an operation's events.
-CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams, binding pgevents_internal.binding, operation text) RETURNS text
+CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams,
+    binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $body$
 DECLARE
     one_side constant text :=
@@ -20,14 +21,15 @@ BEGIN
             'least_weight', 256)
     END;
     -- PostgreSQL 14 prints some values of "char" as broken text, in which records cannot be told apart.
-    IF EXISTS (SELECT FROM pgevents_internal.element_types(binding.relid, binding.captured) WHERE oid = '"char"'::regtype) THEN
+    IF EXISTS (SELECT FROM pgevents_internal.element_types(binding.relid, binding.captured)
+        WHERE oid = '"char"'::regtype) THEN
         fills := fills || '{"least_weight": 16384}';
     END IF;
     RETURN pgevents_internal.render(pgevents_internal.packs_template(), fills);
 END $body$;
 
-CREATE FUNCTION pgevents_internal.packed_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.packed_functions_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT pgevents_internal.render(pgevents_internal.packed_capture_template(), jsonb_build_object(
         'stream', stream.id,
         'table', binding.relid::regclass,
@@ -35,7 +37,8 @@ LANGUAGE sql STABLE AS $$
         'columns', pgevents_internal.column_list('changed', binding.relid, binding.captured),
         'key', pgevents_internal.key_sql(stream.id, binding, 'changed'),
         'watched', CASE WHEN update_of = '{}' THEN 'NULL::text'
-                        ELSE format('ROW(%s)::text', pgevents_internal.column_list('changed', binding.relid, update_of)) END,
+                        ELSE format('ROW(%s)::text',
+                            pgevents_internal.column_list('changed', binding.relid, update_of)) END,
         'settings', (SELECT string_agg(DISTINCT 'SET ' || pin, ' ')
                      FROM pgevents_internal.printing_rules(binding.relid, binding.captured || binding.key, true)),
         'ring', pgevents_internal.ring_sql(stream.id),
@@ -45,8 +48,8 @@ LANGUAGE sql STABLE AS $$
     FROM pgevents_internal.update_of(stream, binding) update_of
 $$;
 
-CREATE FUNCTION pgevents_internal.create_packed_capture(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_packed_capture(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     operation text;
 BEGIN

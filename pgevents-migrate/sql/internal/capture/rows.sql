@@ -15,7 +15,8 @@ LANGUAGE sql IMMUTABLE RETURN NOT binding.key <@ binding.captured;
 -- The function's parameters for one version of the row, such as: old record, old_key record
 CREATE FUNCTION pgevents_internal.row_parameters_sql(binding pgevents_internal.binding, name text) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT concat_ws(', ', name || ' record', CASE WHEN pgevents_internal.passes_key_apart(binding) THEN name || '_key record' END)
+    SELECT concat_ws(', ', name || ' record',
+        CASE WHEN pgevents_internal.passes_key_apart(binding) THEN name || '_key record' END)
 $$;
 
 -- The matching arguments, such as: ROW(old.id, old.total), ROW(old.tenant)
@@ -23,12 +24,13 @@ CREATE FUNCTION pgevents_internal.row_arguments_sql(binding pgevents_internal.bi
 LANGUAGE sql STABLE AS $$
     SELECT concat_ws(', ',
         format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.captured)),
-        CASE WHEN pgevents_internal.passes_key_apart(binding) THEN format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.key)) END)
+        CASE WHEN pgevents_internal.passes_key_apart(binding)
+            THEN format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.key)) END)
 $$;
 
 -- The text of a record of these columns, under the writer's settings if they will do.
-CREATE FUNCTION pgevents_internal.record_text_sql(value text, relid oid, attnums smallint[], is_key boolean) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.record_text_sql(value text, relid oid, attnums smallint[], is_key boolean)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN count(*) = 0 THEN format('pg_catalog.concat(%s)', value)
         WHEN bool_or(test = 'false') THEN format('pgevents.record_text(%s)', value)
@@ -39,11 +41,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The hash of the key in the parameter `name`. It equals that of `key_sql`.
-CREATE FUNCTION pgevents_internal.parameter_key_sql(stream integer, binding pgevents_internal.binding, name text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.parameter_key_sql(stream integer, binding pgevents_internal.binding, name text)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fields text := array_to_string(ARRAY(
-        SELECT CASE WHEN pgevents_internal.passes_key_apart(binding) THEN format('%s_key.f%s', name, array_position(binding.key, attnum))
+        SELECT CASE WHEN pgevents_internal.passes_key_apart(binding)
+                    THEN format('%s_key.f%s', name, array_position(binding.key, attnum))
                     ELSE format('%s.f%s', name, array_position(binding.captured, attnum)) END
         FROM unnest(binding.key) attnum), ', ');
 BEGIN
@@ -55,16 +58,17 @@ BEGIN
 END $$;
 
 -- An entry's `keys`. The usual key, an integer that comes first, is read from the record if it is
--- ever needed: see `unpack`.
-CREATE FUNCTION pgevents_internal.entry_keys_sql(stream integer, binding pgevents_internal.binding, names text[]) RETURNS text
-LANGUAGE sql STABLE AS $$
+-- ever needed: see `entry_keys`.
+CREATE FUNCTION pgevents_internal.entry_keys_sql(stream integer, binding pgevents_internal.binding, names text[])
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN pgevents_internal.has_integer_key(binding) AND binding.key[1] = binding.captured[1] THEN 'NULL'
-                ELSE format('ARRAY[%s]', string_agg(pgevents_internal.parameter_key_sql(stream, binding, name), ', ')) END
+                ELSE format('ARRAY[%s]',
+                    string_agg(pgevents_internal.parameter_key_sql(stream, binding, name), ', ')) END
     FROM unnest(names) name
 $$;
 
-CREATE FUNCTION pgevents_internal.row_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.row_functions_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT pgevents_internal.render(pgevents_internal.row_capture_template(), jsonb_build_object(
         'stream', stream.id,
         'shape', stream.shape,
@@ -82,7 +86,8 @@ $$;
 
 -- The WHEN clause that captures an operation. With `when`, an update that makes a row match is an
 -- insert, and one that makes it cease to is a delete.
-CREATE FUNCTION pgevents_internal.row_clause_sql(stream pgevents.streams, binding pgevents_internal.binding, operation text) RETURNS text
+CREATE FUNCTION pgevents_internal.row_clause_sql(stream pgevents.streams,
+    binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     call constant text := 'pgevents.capture_' || stream.id || '(%s, %s)';
@@ -97,7 +102,8 @@ DECLARE
 BEGIN
     IF update_of <> '{}' THEN
         updated := format('CASE WHEN record_image_ne(ROW(%s), ROW(%s)) THEN %s END',
-            pgevents_internal.column_list('old', binding.relid, update_of), pgevents_internal.column_list('new', binding.relid, update_of), updated);
+            pgevents_internal.column_list('old', binding.relid, update_of),
+            pgevents_internal.column_list('new', binding.relid, update_of), updated);
     END IF;
     IF stream.definition ? 'when' THEN
         inserted := format('CASE WHEN %s THEN %s END', new_matches, inserted);
@@ -113,14 +119,15 @@ BEGIN
     RETURN CASE operation WHEN 'insert' THEN inserted WHEN 'update' THEN updated ELSE deleted END;
 END $$;
 
-CREATE FUNCTION pgevents_internal.create_row_capture(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_row_capture(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     operation text;
 BEGIN
     EXECUTE pgevents_internal.row_functions_sql(stream, binding);
     FOREACH operation IN ARRAY pgevents_internal.row_operations(stream) LOOP
-        EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgevents.never_called()',
+        EXECUTE format(
+            'CREATE TRIGGER %I AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgevents.never_called()',
             pgevents_internal.trigger_name(stream.id, operation), operation, binding.relid::regclass,
             pgevents_internal.row_clause_sql(stream, binding, operation));
     END LOOP;

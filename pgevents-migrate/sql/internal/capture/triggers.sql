@@ -5,9 +5,11 @@ CREATE FUNCTION pgevents_internal.drop_triggers(stream_id integer, keep_conditio
 LANGUAGE sql AS $$
     SELECT pgevents_internal.take_lock('audit', stream_id);
     SELECT pgevents_internal.execute_all(ARRAY(
-        SELECT format('DROP TRIGGER %I ON %s', name, relid::regclass) FROM pgevents_internal.all_triggers() WHERE stream = stream_id
+        SELECT format('DROP TRIGGER %I ON %s', name, relid::regclass)
+        FROM pgevents_internal.all_triggers() WHERE stream = stream_id
         UNION ALL
-        SELECT format('DROP FUNCTION IF EXISTS %s CASCADE', oid::regprocedure) FROM pgevents_internal.functions_of(stream_id)
+        SELECT format('DROP FUNCTION IF EXISTS %s CASCADE', oid::regprocedure)
+        FROM pgevents_internal.functions_of(stream_id)
         WHERE NOT (keep_condition AND starts_with(proname, 'when_'))));
 $$;
 
@@ -26,8 +28,8 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- The triggers that both kinds of capture have.
-CREATE FUNCTION pgevents_internal.common_triggers_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS SETOF text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.common_triggers_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     create_trigger constant text := 'CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION pgevents.%s';
     target constant regclass := binding.relid;
@@ -36,11 +38,13 @@ BEGIN
     -- It is never enabled. PostgreSQL keeps its list right through renames and dumps, and refuses
     -- to drop or retype a column in it.
     RETURN NEXT format(create_trigger, pgevents_internal.trigger_name(stream.id, 'columns'),
-        'UPDATE OF ' || pgevents_internal.column_list(NULL, binding.relid, pgevents_internal.listed_columns(binding)), target, '', 'never_called()');
+        'UPDATE OF ' || pgevents_internal.column_list(NULL, binding.relid, pgevents_internal.listed_columns(binding)),
+            target, '', 'never_called()');
 
     IF stream.definition -> 'on' ? 'truncate' THEN
         RETURN NEXT format(create_trigger, pgevents_internal.trigger_name(stream.id, 'truncate'), 'TRUNCATE', target,
-            format('WHEN (pgevents.capture_truncate(%s, %s, %s))', pgevents_internal.seal_sql('T'), stream.id, stream.shape),
+            format('WHEN (pgevents.capture_truncate(%s, %s, %s))', pgevents_internal.seal_sql('T'),
+                stream.id, stream.shape),
             'never_called()');
     END IF;
 
@@ -63,7 +67,8 @@ BEGIN
                       CASE job WHEN 'columns' THEN 'DISABLE' ELSE 'ENABLE ALWAYS' END, name)
         FROM pgevents_internal.triggers_of(stream.id, stream.relid)));
     PERFORM pgevents_internal.execute_all(ARRAY(
-        SELECT pgevents_internal.guard_sql(stream.id, leaf.relid) FROM pgevents_internal.leaves(stream) leaf JOIN pg_class class ON class.oid = leaf.relid
+        SELECT pgevents_internal.guard_sql(stream.id, leaf.relid)
+        FROM pgevents_internal.leaves(stream) leaf JOIN pg_class class ON class.oid = leaf.relid
         WHERE class.relkind = 'r' AND pg_has_role(class.relowner, 'USAGE')));
 END $$;
 
@@ -81,14 +86,15 @@ BEGIN
 END $$;
 
 -- Makes the triggers of a stream that has none, given its shape and its condition, and saves it.
-CREATE FUNCTION pgevents_internal.create_triggers(stream pgevents.streams, binding pgevents_internal.binding) RETURNS pgevents.streams
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_triggers(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS pgevents.streams LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     listed constant smallint[] := pgevents_internal.listed_columns(binding);
 BEGIN
     -- A table that has become unfit for `packed` is still captured, row by row.
-    stream.packed := stream.definition @> '{"packed": true}' AND pgevents_internal.unsupported_table_reason(binding.relid, true) IS NULL;
+    stream.packed := stream.definition @> '{"packed": true}'
+        AND pgevents_internal.unsupported_table_reason(binding.relid, true) IS NULL;
     stream.key_places := pgevents_internal.places_in(listed, binding.key);
     stream.condition_places := pgevents_internal.places_in(listed, binding.condition);
     stream.trigger_version := pgevents.version();
@@ -123,23 +129,26 @@ DECLARE
 BEGIN
     IF reason IS NOT NULL THEN
         PERFORM pgevents_internal.fail('not_set_up', format('cannot watch %s: %s', relid::regclass, reason),
-            CASE WHEN pgevents_internal.unsupported_table_reason(relid, false) IS NULL THEN 'Remove `packed` from #[pg_event].'
+            CASE WHEN pgevents_internal.unsupported_table_reason(relid, false) IS NULL
+                THEN 'Remove `packed` from #[pg_event].'
                  ELSE 'Watch an ordinary or partitioned table.' END);
     END IF;
 END $$;
 
 -- Replaces a stream's triggers with those that its definition asks for on its table. `previous` is
 -- what they were bound to.
-CREATE FUNCTION pgevents_internal.install_triggers(stream pgevents.streams, previous pgevents_internal.binding) RETURNS pgevents.streams
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.install_triggers(stream pgevents.streams, previous pgevents_internal.binding)
+RETURNS pgevents.streams LANGUAGE plpgsql AS $$
 DECLARE
     binding pgevents_internal.binding := ROW(stream.relid,
-        pgevents_internal.column_numbers(stream.relid, pgevents_internal.captured_columns(stream.relid, stream.definition)),
+        pgevents_internal.column_numbers(stream.relid,
+            pgevents_internal.captured_columns(stream.relid, stream.definition)),
         pgevents_internal.key_columns(stream.relid, stream.definition), '{}');
 BEGIN
     PERFORM pgevents_internal.require_supported(stream.relid, false);
     IF binding.captured = '{}' THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('table %s has none of the struct''s columns', stream.relid::regclass),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('table %s has none of the struct''s columns', stream.relid::regclass),
             'Check the table''s name and the fields'' names.');
     END IF;
 
@@ -171,14 +180,15 @@ END $$;
 
 -- The stream's definition with the names that its columns have now. One that was dropped leaves
 -- the capture as an optional one would.
-CREATE FUNCTION pgevents_internal.present_definition(stream pgevents.streams, binding pgevents_internal.binding) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.present_definition(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
     WITH renamed (name, present_name) AS (
         SELECT names.* FROM pgevents.shapes shape,
             unnest(shape.columns, pgevents_internal.column_names(binding.relid, binding.captured)) names
         WHERE shape.id = stream.shape
         UNION
-        SELECT * FROM unnest(pgevents_internal.strings(stream.definition -> 'key'), pgevents_internal.column_names(binding.relid, binding.key))
+        SELECT * FROM unnest(pgevents_internal.strings(stream.definition -> 'key'),
+            pgevents_internal.column_names(binding.relid, binding.key))
         WHERE stream.definition ? 'key'
     ), listed AS (
         SELECT list, coalesce(present_name, name) AS name, min(place) AS place

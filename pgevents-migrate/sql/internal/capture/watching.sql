@@ -36,11 +36,13 @@ BEGIN
 
     -- The struct may be following a rename, after which its old name is free for another table.
     UPDATE pgevents.streams
-    SET definition = definition || jsonb_build_object('schema', new_definition -> 'schema', 'table', new_definition -> 'table')
+    SET definition = definition
+        || jsonb_build_object('schema', new_definition -> 'schema', 'table', new_definition -> 'table')
     WHERE id = stream.id AND relid = target;
     stream := pgevents_internal.lock_and_audit(stream.id, target);
 
-    IF stream.shape IS NOT NULL AND (stream.relid IS DISTINCT FROM target OR pgevents_internal.trigger_problem(stream) IS NOT NULL) THEN
+    IF stream.shape IS NOT NULL
+        AND (stream.relid IS DISTINCT FROM target OR pgevents_internal.trigger_problem(stream) IS NOT NULL) THEN
         gap := 'changes were not captured for a time; the triggers are now in place again';
     ELSIF stream.definition ->> 'when' IS DISTINCT FROM new_definition ->> 'when' THEN
         gap := 'the `when` condition changed, and rows entered or left the stream with no event';

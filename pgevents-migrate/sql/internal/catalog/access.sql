@@ -105,5 +105,6 @@ BEGIN
     IF pgevents.caller_is_owner() THEN
         RETURN true;
     END IF;
-    RETURN EXISTS (SELECT FROM pgevents.grants given WHERE pg_has_role(pgevents.caller(), pgevents.grantee(given), 'USAGE'));
+    RETURN EXISTS (SELECT FROM pgevents.grants given
+        WHERE pg_has_role(pgevents.caller(), pgevents.grantee(given), 'USAGE'));
 END $$;

@@ -30,7 +30,8 @@ BEGIN
          WHERE needed NOT IN (SELECT job FROM pgevents_internal.triggers_of(stream.id, stream.relid))
          LIMIT 1),
         (SELECT format('trigger %I on %s is disabled', found.name, tree.relid::regclass)
-         FROM pgevents_internal.table_tree(stream.relid) tree, pgevents_internal.capture_triggers(stream.id, tree.relid) found
+         FROM pgevents_internal.table_tree(stream.relid) tree,
+             pgevents_internal.capture_triggers(stream.id, tree.relid) found
          WHERE found.enabled NOT IN ('A', 'O')
          LIMIT 1),
         CASE WHEN stream.code_digest IS DISTINCT FROM pgevents_internal.code_digest(stream.id)
@@ -45,7 +46,8 @@ CREATE FUNCTION pgevents_internal.replica_role_problem(stream pgevents.streams) 
 LANGUAGE sql STABLE AS $$
     SELECT format('trigger %I on %s does not fire under session_replication_role = replica',
                   found.name, tree.relid::regclass)
-    FROM pgevents_internal.table_tree(stream.relid) tree, pgevents_internal.capture_triggers(stream.id, tree.relid) found
+    FROM pgevents_internal.table_tree(stream.relid) tree,
+        pgevents_internal.capture_triggers(stream.id, tree.relid) found
     WHERE found.enabled = 'O'
     LIMIT 1
 $$;
@@ -62,7 +64,8 @@ BEGIN
          FROM pgevents_internal.triggers_of(stream.id, stream.relid) list, pg_attrdef expression, pg_attribute generated
          WHERE list.job = 'columns'
            AND expression.adrelid = stream.relid AND expression.adnum = ANY ((list.details).tgattr)
-           AND (generated.attrelid, generated.attnum) = (stream.relid, expression.adnum) AND generated.attgenerated <> ''),
+           AND (generated.attrelid, generated.attnum) = (stream.relid, expression.adnum)
+               AND generated.attgenerated <> ''),
         pgevents_internal.rival_table(stream),
         pgevents_internal.unsupported_table_reason(stream.relid, stream.packed));
 END $$;

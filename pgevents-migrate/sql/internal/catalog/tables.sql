@@ -109,7 +109,8 @@ END $$;
 CREATE FUNCTION pgevents_internal.key_columns(relid oid, definition jsonb) RETURNS smallint[]
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN definition ? 'key' THEN pgevents_internal.column_numbers(relid, pgevents_internal.strings(definition -> 'key'))
+        WHEN definition ? 'key'
+            THEN pgevents_internal.column_numbers(relid, pgevents_internal.strings(definition -> 'key'))
         ELSE coalesce((SELECT conkey FROM pg_constraint WHERE conrelid = relid AND contype = 'p'), '{}')
     END
 $$;

@@ -7,7 +7,8 @@ LANGUAGE sql IMMUTABLE RETURN ('pgevents_' || stream::text || '_' || job)::name;
 CREATE FUNCTION pgevents_internal.triggers_of(stream integer, relid oid)
 RETURNS TABLE (job text, oid oid, name name, enabled "char", xmin xid, cmin cid, details pg_trigger)
 LANGUAGE sql STABLE AS $$
-    SELECT substr(tgname, length(pgevents_internal.trigger_name(stream, '')) + 1), oid, tgname, tgenabled, xmin, cmin, found
+    SELECT substr(tgname, length(pgevents_internal.trigger_name(stream, '')) + 1), oid,
+        tgname, tgenabled, xmin, cmin, found
     FROM pg_trigger found
     WHERE tgrelid = relid AND starts_with(tgname, pgevents_internal.trigger_name(stream, ''))
     OFFSET 0
@@ -32,7 +33,8 @@ CREATE FUNCTION pgevents_internal.functions_of(stream integer) RETURNS SETOF pg_
 LANGUAGE sql STABLE AS $$
     SELECT * FROM pg_proc
     WHERE pronamespace = 'pgevents'::regnamespace AND proname = ANY (ARRAY[
-        'capture_' || stream, 'encode_' || stream, 'match_' || stream, 'when_' || stream, 'describe_' || stream]::name[])
+        'capture_' || stream, 'encode_' || stream, 'match_' || stream, 'when_' || stream,
+            'describe_' || stream]::name[])
 $$;
 
 CREATE FUNCTION pgevents_internal.is_generated(function name) RETURNS boolean
@@ -52,7 +54,8 @@ LANGUAGE sql STABLE RETURN encode(sha256(convert_to(code, 'UTF8')), 'hex');
 CREATE FUNCTION pgevents_internal.code_digest(stream integer) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT pgevents_internal.digest(string_agg(pgevents_internal.code_of(function), '' ORDER BY proname, pronargs))
+    RETURN (SELECT pgevents_internal.digest(
+        string_agg(pgevents_internal.code_of(function), '' ORDER BY proname, pronargs))
             FROM pgevents_internal.functions_of(stream) function WHERE proname <> ('describe_' || stream)::name);
 END $$;
 
@@ -64,7 +67,8 @@ BEGIN
         SELECT concat(name, (details).tgtype, (details).tgfoid, (details).tgattr, (details).tgqual)
         FROM pgevents_internal.triggers_of(stream, relid)
         UNION ALL
-        SELECT prosqlbody::text FROM pgevents_internal.functions_of(stream) WHERE proname <> ('describe_' || stream)::name
+        SELECT prosqlbody::text FROM pgevents_internal.functions_of(stream)
+        WHERE proname <> ('describe_' || stream)::name
     ) trees (tree));
 END $$;
 
@@ -100,7 +104,8 @@ END $$;
 CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pgevents.partitions
 LANGUAGE sql STABLE AS $$
     SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
-           (SELECT hashtextextended(concat(oid, xmin), 0)::numeric FROM pgevents_internal.triggers_of(root.id, tree.relid)
+           (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
+               FROM pgevents_internal.triggers_of(root.id, tree.relid)
             WHERE job = 'guard' AND enabled = 'A')
     FROM pgevents_internal.table_tree(root.relid) tree,
         LATERAL (SELECT relkind, relfilenode, relispartition FROM pg_class WHERE oid = tree.relid OFFSET 0) class,

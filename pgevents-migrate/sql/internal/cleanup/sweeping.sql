@@ -41,17 +41,19 @@ LANGUAGE sql AS $$
 $$;
 
 -- The part of `expired` that every consumer of the stream has passed.
-CREATE FUNCTION pgevents_internal.cleanup_target(stream_id integer, history pgevents.histories, expired pg_snapshot) RETURNS pg_snapshot
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.cleanup_target(stream_id integer, history pgevents.histories, expired pg_snapshot)
+RETURNS pg_snapshot LANGUAGE plpgsql STABLE AS $$
 DECLARE
     cursor pgevents.cursors;
     theirs pgevents.histories;
 BEGIN
     FOR cursor IN
-        SELECT live.* FROM pgevents.consumers reader, pgevents_internal.cursor_of(reader.id) live WHERE stream_id = ANY (reader.streams)
+        SELECT live.* FROM pgevents.consumers reader, pgevents_internal.cursor_of(reader.id) live
+        WHERE stream_id = ANY (reader.streams)
     LOOP
         theirs := pgevents_internal.history_by_id(cursor.history);
-        IF pgevents_internal.is_ahead(cursor, theirs) OR (theirs.position, theirs.id) < (history.position, history.id) THEN
+        IF pgevents_internal.is_ahead(cursor, theirs)
+            OR (theirs.position, theirs.id) < (history.position, history.id) THEN
             RETURN pgevents_internal.empty_snapshot();
         ELSIF theirs.id = history.id THEN
             expired := pgevents_internal.in_both(expired, cursor.seen_snapshot);
@@ -74,10 +76,12 @@ DECLARE
         SELECT id FROM generate_series(greatest(newest - 256, 1), newest) id WHERE id % 4294967296 <> 0
         EXCEPT SELECT unnest(removed));
 BEGIN
-    RETURN pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest), ARRAY(SELECT pg_snapshot_xip(target)) || hidden::text::xid8[]);
+    RETURN pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest),
+        ARRAY(SELECT pg_snapshot_xip(target)) || hidden::text::xid8[]);
 END $$;
 
-CREATE FUNCTION pgevents_internal.remove_entries(INOUT progress pgevents.cleanup_progress, tids tid[], OUT entries bigint)
+CREATE FUNCTION pgevents_internal.remove_entries(INOUT progress pgevents.cleanup_progress,
+    tids tid[], OUT entries bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     xids bigint[];
@@ -98,15 +102,17 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION pgevents_internal.cleanup_progress_of(stream_id integer, within pgevents.histories) RETURNS pgevents.cleanup_progress
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.cleanup_progress_of(stream_id integer, within pgevents.histories)
+RETURNS pgevents.cleanup_progress LANGUAGE sql STABLE AS $$
     SELECT coalesce(
         (SELECT progress FROM pgevents.cleanup_progress progress WHERE stream = stream_id AND history = within.id),
-        ROW(stream_id, within.id, within.start_snapshot, NULL, 0, pgevents_internal.empty_snapshot(), NULL, NULL)::pgevents.cleanup_progress)
+        ROW(stream_id, within.id, within.start_snapshot, NULL, 0, pgevents_internal.empty_snapshot(),
+            NULL, NULL)::pgevents.cleanup_progress)
 $$;
 
 -- Removes the next page of one history of a stream, and returns how many entries that was.
-CREATE FUNCTION pgevents_internal.sweep(stream_id integer, within pgevents.histories, expired pg_snapshot, max_events integer) RETURNS bigint
+CREATE FUNCTION pgevents_internal.sweep(stream_id integer, within pgevents.histories,
+    expired pg_snapshot, max_events integer) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     progress pgevents.cleanup_progress := pgevents_internal.cleanup_progress_of(stream_id, within);
@@ -121,7 +127,8 @@ BEGIN
             progress.target_snapshot := pgevents_internal.cleanup_target(stream_id, within, expired);
         END IF;
         page := pgevents_internal.select_page(ARRAY[stream_id],
-            ROW(within.home, progress.seen_snapshot, progress.target_snapshot, progress.after_seq), max_events, 64 << 20);
+            ROW(within.home, progress.seen_snapshot, progress.target_snapshot, progress.after_seq),
+                max_events, 64 << 20);
         IF page.tids IS NULL AND progress.after_seq = 0 THEN
             RETURN 0;
         END IF;

@@ -47,29 +47,33 @@ END $$;
 CREATE FUNCTION pgevents_internal.window_of(cursor pgevents.cursors) RETURNS pgevents_internal.window
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN ROW((pgevents_internal.history_by_id(cursor.history)).home, cursor.seen_snapshot, cursor.target_snapshot, cursor.after_seq);
+    RETURN ROW((pgevents_internal.history_by_id(cursor.history)).home, cursor.seen_snapshot,
+        cursor.target_snapshot, cursor.after_seq);
 END $$;
 
 -- Only a copy that has the very home of its original, and that `move_home` missed, can cause this.
 CREATE FUNCTION pgevents_internal.is_ahead(cursor pgevents.cursors, history pgevents.histories) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT history.id IS NULL OR (history.end_snapshot IS NULL
-        AND pg_snapshot_xmax(coalesce(cursor.target_snapshot, cursor.seen_snapshot)) > pg_snapshot_xmax(pgevents_internal.end_of(history)))
+        AND pg_snapshot_xmax(coalesce(cursor.target_snapshot, cursor.seen_snapshot))
+            > pg_snapshot_xmax(pgevents_internal.end_of(history)))
 $$;
 
 -- Gives a cursor that is between windows its next one: the rest of its history, or if that is closed
 -- and read, the first later one that is not.
-CREATE FUNCTION pgevents_internal.open_window(consumer pgevents.consumers, cursor pgevents.cursors) RETURNS pgevents.cursors
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.open_window(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS pgevents.cursors LANGUAGE plpgsql STABLE AS $$
 DECLARE
     history pgevents.histories := pgevents_internal.history_by_id(cursor.history);
 BEGIN
     IF pgevents_internal.is_ahead(cursor, history) THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('the cursor of consumer %L is ahead of this server', consumer.name),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('the cursor of consumer %L is ahead of this server', consumer.name),
             'Run `pgevents repair`.');
     END IF;
     WHILE history.end_snapshot IS NOT NULL
-        AND NOT pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot, history.end_snapshot)
+        AND NOT pgevents_internal.has_entries(consumer.streams, history.home,
+            cursor.seen_snapshot, history.end_snapshot)
     LOOP
         history := pgevents_internal.next_history(history);
         cursor.history := history.id;
@@ -80,8 +84,8 @@ BEGIN
 END $$;
 
 -- The cursor after the event numbered `last_seq`, which may be its window's last.
-CREATE FUNCTION pgevents_internal.advanced(cursor pgevents.cursors, last_seq bigint, ends_window boolean) RETURNS pgevents.cursors
-LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE FUNCTION pgevents_internal.advanced(cursor pgevents.cursors, last_seq bigint, ends_window boolean)
+RETURNS pgevents.cursors LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF ends_window THEN
         cursor.seen_snapshot := cursor.target_snapshot;
@@ -94,10 +98,13 @@ BEGIN
 END $$;
 
 -- The consumer's events in some entries, after its cursor and through `last_seq`, with their positions.
-CREATE FUNCTION pgevents_internal.events_after(consumer pgevents.consumers, cursor pgevents.cursors, tids tid[], last_seq bigint)
+CREATE FUNCTION pgevents_internal.events_after(consumer pgevents.consumers,
+    cursor pgevents.cursors, tids tid[], last_seq bigint)
 RETURNS pgevents.event[] LANGUAGE plpgsql AS $$
 DECLARE
-    position_format constant text := pgevents_internal.position_format(pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history)), pgevents_internal.window_of(cursor));
+    position_format constant text :=
+        pgevents_internal.position_format(pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history)),
+            pgevents_internal.window_of(cursor));
 BEGIN
     RETURN ARRAY(
         SELECT ROW(seq, xid, at, stream, shape, op, kind, origin, data, key, old_key,

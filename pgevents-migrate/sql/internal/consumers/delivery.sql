@@ -75,12 +75,14 @@ BEGIN
     END IF;
 
     history := pgevents_internal.history_by_id(cursor.history);
-    RETURN cursor.target_snapshot IS NOT NULL OR history.end_snapshot IS NOT NULL OR pgevents_internal.is_ahead(cursor, history)
-        OR pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot, pgevents_internal.current_snapshot());
+    RETURN cursor.target_snapshot IS NOT NULL OR history.end_snapshot IS NOT NULL
+        OR pgevents_internal.is_ahead(cursor, history)
+        OR pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot,
+            pgevents_internal.current_snapshot());
 END $$;
 
-CREATE FUNCTION pgevents_internal.reclaim_expired(consumer pgevents.consumers, delivery pgevents_internal.delivery) RETURNS pgevents_internal.delivery
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.reclaim_expired(consumer pgevents.consumers, delivery pgevents_internal.delivery)
+RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease;
 BEGIN
@@ -93,7 +95,8 @@ BEGIN
 END $$;
 
 -- Reads the next page of the outbox, which is the batch, or goes to the queue, or is skipped.
-CREATE FUNCTION pgevents_internal.search_outbox(consumer pgevents.consumers, delivery pgevents_internal.delivery, has_queue boolean, max_bytes integer)
+CREATE FUNCTION pgevents_internal.search_outbox(consumer pgevents.consumers,
+    delivery pgevents_internal.delivery, has_queue boolean, max_bytes integer)
 RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     cursor pgevents.cursors := delivery.cursor;
@@ -117,14 +120,16 @@ BEGIN
         page.tids := (SELECT array_agg(ctid) FROM pgevents.outbox
                       WHERE ctid = ANY (page.tids) AND pgevents_internal.reads_kind(consumer, stream, kind));
     END IF;
-    IF page.tids IS NOT NULL AND consumer.partitions = 1 AND NOT (has_queue AND pgevents_internal.meets_queue(cursor, page.tids)) THEN
+    IF page.tids IS NOT NULL AND consumer.partitions = 1
+        AND NOT (has_queue AND pgevents_internal.meets_queue(cursor, page.tids)) THEN
         lease.last_seq := page.last_seq;
         lease.ends_window := page.ends_window;
         RETURN ROW('from_outbox', cursor, lease, page.tids, delivery.reclaimed)::pgevents_internal.delivery;
     END IF;
 
     IF page.tids IS NOT NULL THEN
-        PERFORM pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, page.tids, page.last_seq));
+        PERFORM pgevents_internal.enqueue(consumer,
+            pgevents_internal.events_after(consumer, cursor, page.tids, page.last_seq));
     END IF;
     delivery.cursor := pgevents_internal.advanced(cursor, page.last_seq, page.ends_window);
     delivery.outcome := 'progress';
@@ -132,7 +137,8 @@ BEGIN
 END $$;
 
 -- One step of the search. Nothing passes a barrier in the queue.
-CREATE FUNCTION pgevents_internal.search(consumer pgevents.consumers, delivery pgevents_internal.delivery, max_bytes integer) RETURNS pgevents_internal.delivery
+CREATE FUNCTION pgevents_internal.search(consumer pgevents.consumers,
+    delivery pgevents_internal.delivery, max_bytes integer) RETURNS pgevents_internal.delivery
 LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := delivery.lease;
@@ -161,10 +167,10 @@ END $$;
 
 -- Leases the next batch, if there is one, and saves the cursor if it changed. Other workers wait for
 -- the consumer's lock meanwhile, so a long search ends in 'progress' and is made in several calls.
-CREATE FUNCTION pgevents_internal.lease_batch(consumer pgevents.consumers, batch uuid, max_events integer, max_bytes integer,
+CREATE FUNCTION pgevents_internal.lease_batch(consumer pgevents.consumers, batch uuid,
+    max_events integer, max_bytes integer,
     duration interval, holder_pid integer, held pgevents_internal.held_range DEFAULT NULL)
-RETURNS pgevents_internal.delivery
-LANGUAGE plpgsql AS $$
+RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     pause_at constant timestamptz := clock_timestamp() + interval '100 ms';
     cursor pgevents.cursors := pgevents_internal.cursor_of(consumer.id);
@@ -183,7 +189,8 @@ BEGIN
     lease.partition_number := 0;
     lease.from_queue := false;
 
-    delivery := pgevents_internal.reclaim_expired(consumer, ROW('nothing', cursor, lease, NULL, NULL)::pgevents_internal.delivery);
+    delivery := pgevents_internal.reclaim_expired(consumer,
+        ROW('nothing', cursor, lease, NULL, NULL)::pgevents_internal.delivery);
     changed := delivery.reclaimed IS NOT NULL;
     IF pgevents_internal.is_next_batch(consumer, delivery.cursor, held) THEN
         lease.last_seq := held.last_seq;

@@ -24,7 +24,8 @@ END $$;
 
 -- Takes an event that will come again out of its batch, with the batch's later events that must
 -- wait for it. `held` has their ids in the queue.
-CREATE FUNCTION pgevents_internal.withdraw(INOUT cursor pgevents.cursors, batch uuid, event_id bigint, OUT held bigint[])
+CREATE FUNCTION pgevents_internal.withdraw(INOUT cursor pgevents.cursors, batch uuid,
+    event_id bigint, OUT held bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
@@ -40,7 +41,8 @@ BEGIN
 END $$;
 
 -- Fails one event of a batch, and saves the cursor. A dead letter holds nothing back.
-CREATE FUNCTION pgevents_internal.fail_event(consumer pgevents.consumers, batch uuid, event_seq bigint, cause text, may_retry boolean,
+CREATE FUNCTION pgevents_internal.fail_event(consumer pgevents.consumers, batch uuid,
+    event_seq bigint, cause text, may_retry boolean,
     OUT is_dead boolean, OUT held bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -49,7 +51,8 @@ DECLARE
     event_id constant bigint := pgevents_internal.leased_id(consumer.id, lease, event_seq);
     outcome record;
 BEGIN
-    outcome := pgevents_internal.count_failure(consumer, cursor, event_id, coalesce(cause, 'no reason given'), may_retry IS NOT FALSE);
+    outcome := pgevents_internal.count_failure(consumer, cursor, event_id,
+        coalesce(cause, 'no reason given'), may_retry IS NOT FALSE);
     is_dead := outcome.is_dead;
     IF is_dead THEN
         held := '{}';
@@ -70,8 +73,8 @@ $$;
 
 -- Takes back the batch of a worker that died. Any of its events may be the cause, so each goes out
 -- alone from now on, and only one that fails alone can become a dead letter.
-CREATE FUNCTION pgevents_internal.reclaim(reader pgevents.consumers, cursor pgevents.cursors, batch uuid) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.reclaim(reader pgevents.consumers, cursor pgevents.cursors, batch uuid)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     cause constant text := 'its worker died, or held it for longer than the lease';
     ids bigint[];

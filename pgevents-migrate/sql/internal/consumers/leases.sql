@@ -5,7 +5,8 @@
 CREATE FUNCTION pgevents_internal.has_expired(lease pgevents.lease) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT lease.expires_at < clock_timestamp() OR coalesce(
-        lease.holder_pid <> pg_backend_pid() AND pg_try_advisory_xact_lock_shared(pgevents_internal.lock_class('holder'), lease.holder_pid),
+        lease.holder_pid <> pg_backend_pid()
+            AND pg_try_advisory_xact_lock_shared(pgevents_internal.lock_class('holder'), lease.holder_pid),
         false)
 $$;
 
@@ -26,7 +27,8 @@ BEGIN
             RETURN lease;
         END IF;
     END LOOP;
-    PERFORM pgevents_internal.fail('lease_lost', 'the batch is settled, or its lease ran out and another worker took it over',
+    PERFORM pgevents_internal.fail('lease_lost',
+        'the batch is settled, or its lease ran out and another worker took it over',
         'Roll back and receive again. If handling takes long, ask for a longer lease.');
 END $$;
 
@@ -48,8 +50,8 @@ END $$;
 
 -- Moves a batch that was read straight from the outbox into the queue, where its events can be
 -- settled one by one.
-CREATE FUNCTION pgevents_internal.queue_batch(consumer pgevents.consumers, cursor pgevents.cursors, batch uuid) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.queue_batch(consumer pgevents.consumers, cursor pgevents.cursors, batch uuid)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     no_byte_limit constant integer := 2147483647;
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
@@ -58,8 +60,10 @@ BEGIN
     IF lease.from_queue THEN
         RETURN cursor;
     END IF;
-    tids := (pgevents_internal.select_page(consumer.streams, pgevents_internal.window_of(cursor), lease.max_events, no_byte_limit)).tids;
-    lease.queue_ids := pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, tids, lease.last_seq));
+    tids := (pgevents_internal.select_page(consumer.streams, pgevents_internal.window_of(cursor),
+        lease.max_events, no_byte_limit)).tids;
+    lease.queue_ids :=
+        pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, tids, lease.last_seq));
     lease.from_queue := true;
     RETURN pgevents_internal.with_lease(pgevents_internal.advanced(cursor, lease.last_seq, lease.ends_window), lease);
 END $$;
@@ -81,8 +85,8 @@ BEGIN
 END $$;
 
 -- Acknowledges the batch's events through the one with this number. The rest stay leased.
-CREATE FUNCTION pgevents_internal.acknowledge_through(cursor pgevents.cursors, batch uuid, through_seq bigint) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.acknowledge_through(cursor pgevents.cursors, batch uuid, through_seq bigint)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
     count integer;

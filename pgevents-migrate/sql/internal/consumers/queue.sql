@@ -32,7 +32,8 @@ BEGIN
     WITH queued AS (
         INSERT INTO pgevents.queue
             (consumer, partition_number, seq, xid, at, stream, shape, op, kind, origin, data, key, old_key, position)
-        SELECT reader.id, pgevents_internal.partition_for(event.key, event.seq, reader.partitions), event.* FROM unnest(events) event
+        SELECT reader.id, pgevents_internal.partition_for(event.key, event.seq, reader.partitions), event.*
+        FROM unnest(events) event
         RETURNING id)
     SELECT coalesce(array_agg(id), '{}') INTO ids FROM queued;
     RETURN ids;
@@ -61,27 +62,31 @@ END $$;
 
 -- A key's first `count` events from `first_id` on, and perhaps some later ones. Each half is one
 -- short walk along an index, however many events the key has.
-CREATE FUNCTION pgevents_internal.next_of_key(consumer_id integer, wanted bigint, first_id bigint, count bigint) RETURNS TABLE (id bigint)
-LANGUAGE sql STABLE AS $$
-    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id ORDER BY id LIMIT count)
+CREATE FUNCTION pgevents_internal.next_of_key(consumer_id integer, wanted bigint, first_id bigint, count bigint)
+RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
+    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id
+        ORDER BY id LIMIT count)
     UNION ALL
-    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id ORDER BY id LIMIT count)
+    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id
+        ORDER BY id LIMIT count)
 $$;
 
 -- A key's last event from `first_id` on and before `before_id`, or NULL.
-CREATE FUNCTION pgevents_internal.previous_of_key(consumer_id integer, wanted bigint, first_id bigint, before_id bigint) RETURNS TABLE (id bigint)
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.previous_of_key(consumer_id integer, wanted bigint, first_id bigint, before_id bigint)
+RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
     SELECT greatest(
-        (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id AND id < before_id
+        (SELECT id FROM pgevents.queue
+            WHERE consumer = consumer_id AND key = wanted AND id >= first_id AND id < before_id
          ORDER BY id DESC LIMIT 1),
-        (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id AND id < before_id
+        (SELECT id FROM pgevents.queue
+            WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id AND id < before_id
          ORDER BY id DESC LIMIT 1))
 $$;
 
 -- The events through `last_id` that must wait for the one at `first_id`: by a chain of keys, or
 -- because a barrier does.
-CREATE FUNCTION pgevents_internal.dependent_events(consumer_id integer, first_id bigint, last_id bigint) RETURNS bigint[]
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.dependent_events(consumer_id integer, first_id bigint, last_id bigint)
+RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     barrier constant bigint := pgevents_internal.next_barrier(consumer_id, first_id);
 BEGIN
@@ -90,7 +95,8 @@ BEGIN
             SELECT first_id
             UNION
             SELECT later.id FROM chain,
-                LATERAL (SELECT key, old_key FROM pgevents.queue WHERE consumer = consumer_id AND id = chain.id OFFSET 0) link,
+                LATERAL (SELECT key, old_key FROM pgevents.queue
+                    WHERE consumer = consumer_id AND id = chain.id OFFSET 0) link,
                 unnest(ARRAY[link.key, link.old_key]) keys (key),
                 pgevents_internal.next_of_key(consumer_id, keys.key, chain.id + 1, 1) later
             WHERE later.id <= last_id)

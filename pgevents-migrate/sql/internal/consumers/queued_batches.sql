@@ -2,8 +2,8 @@
 
 -- Of the partitions that are not leased, the one with the oldest event before `before_id` that is
 -- not known to be waiting.
-CREATE FUNCTION pgevents_internal.free_partition(reader pgevents.consumers, cursor pgevents.cursors, before_id bigint) RETURNS integer
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.free_partition(reader pgevents.consumers, cursor pgevents.cursors, before_id bigint)
+RETURNS integer LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT number FROM generate_series(0, reader.partitions - 1) number, LATERAL (
@@ -68,7 +68,8 @@ BEGIN
 END $$;
 
 -- The next batch from the queue. `ids` is NULL if nothing can go out.
-CREATE FUNCTION pgevents_internal.next_queued_batch(reader pgevents.consumers, cursor pgevents.cursors, max_events integer, max_bytes integer,
+CREATE FUNCTION pgevents_internal.next_queued_batch(reader pgevents.consumers,
+    cursor pgevents.cursors, max_events integer, max_bytes integer,
     OUT number integer, OUT ids bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -6,7 +6,8 @@ CREATE FUNCTION pgevents_internal.parse_sources(sources jsonb, OUT streams integ
 LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(sources) IS DISTINCT FROM 'array' OR sources = '[]' THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'a consumer needs a list of sources', 'Name at least one stream or topic.');
+        PERFORM pgevents_internal.fail('bad_argument', 'a consumer needs a list of sources',
+            'Name at least one stream or topic.');
     END IF;
     IF jsonb_path_exists(sources, 'strict $[*] ? (exists(@.kinds)).kinds
         ? (@.type() != "array" || @.size() == 0 || exists(@[*] ? (@.type() != "string")))')
@@ -34,7 +35,8 @@ END $$;
 
 CREATE FUNCTION pgevents_internal.check_keys(stream_ids integer[], partitions integer) RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents_internal.fail('not_set_up', format('partitions need a key, and the table of stream %L has no primary key', name),
+    SELECT pgevents_internal.fail('not_set_up',
+        format('partitions need a key, and the table of stream %L has no primary key', name),
                   'Add a primary key, or name the key with #[pg_event(key(...))].')
     FROM pgevents.streams WHERE id = ANY (stream_ids) AND key_places = '{}' AND partitions > 1
 $$;
@@ -53,15 +55,18 @@ DECLARE
     taken pg_snapshot;
 BEGIN
     -- With no table, this refuses the first topic.
-    tables := ARRAY(SELECT pgevents_internal.lock_rows(id) FROM unnest(coalesce(nullif(table_ids, '{}'), consumer.streams)) id);
+    tables := ARRAY(SELECT pgevents_internal.lock_rows(id)
+        FROM unnest(coalesce(nullif(table_ids, '{}'), consumer.streams)) id);
     SELECT string_agg(format($$SELECT %1$s AS stream, %2$s AS shape, 'C'::"char" AS op, data, key FROM (%3$s) present
-                               UNION ALL SELECT %1$s, %2$s, 'R', '', NULL$$, id, shape, pgevents_internal.rows_sql(stream)), ' UNION ALL ')
+                               UNION ALL SELECT %1$s, %2$s, 'R', '', NULL$$, id, shape,
+                                   pgevents_internal.rows_sql(stream)), ' UNION ALL ')
     INTO rows_sql FROM unnest(tables) stream;
 
     EXECUTE format($$
         WITH queued AS (
             INSERT INTO pgevents.queue (consumer, partition_number, seq, xid, at, stream, shape, op, data, key)
-            SELECT $1, pgevents_internal.partition_for(key, 0, $2), pgevents.next_number(), '0', now(), stream, shape, op, data, key
+            SELECT $1, pgevents_internal.partition_for(key, 0, $2), pgevents.next_number(),
+                '0', now(), stream, shape, op, data, key
             FROM (%s) present)
         SELECT pgevents_internal.current_snapshot()$$, rows_sql)
     INTO taken USING consumer.id, consumer.partitions;
@@ -69,8 +74,8 @@ BEGIN
 END $body$;
 
 -- The history and window of 'now', 'oldest', 'current_rows' or a position.
-CREATE FUNCTION pgevents_internal.starting_point(consumer pgevents.consumers, start text) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.starting_point(consumer pgevents.consumers, start text)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := pgevents_internal.present_history();
     seen pg_snapshot;
@@ -85,7 +90,8 @@ BEGIN
     WHEN start LIKE '%:%' THEN
         RETURN pgevents_internal.resume(consumer.streams, pgevents_internal.parse_position(start));
     ELSE
-        PERFORM pgevents_internal.fail('bad_argument', format('unknown start %L', start), 'Use now, oldest, current_rows or a position.');
+        PERFORM pgevents_internal.fail('bad_argument', format('unknown start %L', start),
+            'Use now, oldest, current_rows or a position.');
     END CASE;
     RETURN ROW(history, ROW(history.home, seen, NULL, 0), NULL)::pgevents_internal.resumption;
 END $$;
@@ -101,7 +107,8 @@ BEGIN
     DELETE FROM pgevents.queue WHERE consumer = reader.id;
     point := pgevents_internal.starting_point(reader, start);
     IF point.gap IS NOT NULL THEN
-        PERFORM pgevents_internal.fail('events_gone', point.gap, 'Start from the oldest event or from the current rows.');
+        PERFORM pgevents_internal.fail('events_gone', point.gap,
+            'Start from the oldest event or from the current rows.');
     END IF;
 
     cursor.history := (point.history).id;
@@ -113,7 +120,8 @@ BEGIN
 END $$;
 
 -- Applies the settings that are given, if any differs.
-CREATE FUNCTION pgevents_internal.configure_consumer(reader pgevents.consumers, new_attempts integer, new_delay interval, new_partitions integer)
+CREATE FUNCTION pgevents_internal.configure_consumer(reader pgevents.consumers,
+    new_attempts integer, new_delay interval, new_partitions integer)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF (new_attempts <> reader.max_attempts OR new_delay <> reader.retry_delay OR new_partitions <> reader.partitions)

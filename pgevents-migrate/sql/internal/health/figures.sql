@@ -6,8 +6,8 @@ CREATE FUNCTION pgevents_internal.most_counted_entries() RETURNS integer
 LANGUAGE sql IMMUTABLE RETURN 50000;
 
 -- What one stream has in a window. `kinds` is a JSON list of the message kinds that count, or NULL.
-CREATE FUNCTION pgevents_internal.measure_window(stream integer, span pgevents_internal.window, kinds jsonb) RETURNS pgevents_internal.figures
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.measure_window(stream integer, span pgevents_internal.window, kinds jsonb)
+RETURNS pgevents_internal.figures LANGUAGE plpgsql STABLE AS $$
 DECLARE
     no_limit constant bigint := 1::bigint << 62;
     sample record;
@@ -29,10 +29,12 @@ BEGIN
     -- The rest of the numbers are taken to be as dense, within what the outbox is known to hold.
     IF sample.entries = pgevents_internal.most_counted_entries() THEN
         scale := greatest(1, least(
-            (pgevents_internal.last_number(ARRAY[stream], span.home) - span.after_seq)::numeric / (sample.last_seq - span.after_seq),
+            (pgevents_internal.last_number(ARRAY[stream], span.home) - span.after_seq)::numeric
+                / (sample.last_seq - span.after_seq),
             nullif(pg_stat_get_live_tuples('pgevents.outbox'::regclass), 0)::numeric / sample.entries));
     END IF;
-    RETURN ROW(coalesce(sample.events * scale, 0), coalesce(sample.bytes * scale, 0), sample.oldest)::pgevents_internal.figures;
+    RETURN ROW(coalesce(sample.events * scale, 0), coalesce(sample.bytes * scale, 0),
+        sample.oldest)::pgevents_internal.figures;
 END $$;
 
 -- The events that a stream had in the last minute, from its newest entries back.
@@ -43,7 +45,8 @@ DECLARE
     sample record;
 BEGIN
     SELECT count(*) AS entries, coalesce(sum(n), 0) AS events, min(at) AS oldest INTO sample
-    FROM (SELECT n, at FROM pgevents.outbox WHERE stream = stream_id AND home = (pgevents_internal.present_history()).home
+    FROM (SELECT n, at FROM pgevents.outbox
+        WHERE stream = stream_id AND home = (pgevents_internal.present_history()).home
           ORDER BY seq DESC LIMIT pgevents_internal.most_counted_entries()) newest
     WHERE at > minute_ago;
     IF sample.entries < pgevents_internal.most_counted_entries() THEN
@@ -57,7 +60,8 @@ CREATE FUNCTION pgevents_internal.kept_figures(stream_id integer) RETURNS pgeven
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(sum(events), 0)::bigint, coalesce(sum(bytes), 0)::bigint, min(oldest)
     FROM pgevents.histories within, pgevents_internal.cleanup_progress_of(stream_id, within) progress,
-        pgevents_internal.measure_window(stream_id, ROW(within.home, progress.seen_snapshot, pgevents_internal.end_of(within), 0), NULL)
+        pgevents_internal.measure_window(stream_id,
+            ROW(within.home, progress.seen_snapshot, pgevents_internal.end_of(within), 0), NULL)
 $$;
 
 -- The windows that a cursor has yet to read: the rest of the open one, and all that comes after.
@@ -73,15 +77,16 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The events in the outbox that a consumer has yet to acknowledge.
-CREATE FUNCTION pgevents_internal.unread_figures(consumer pgevents.consumers, cursor pgevents.cursors) RETURNS pgevents_internal.figures
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.unread_figures(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS pgevents_internal.figures LANGUAGE sql STABLE AS $$
     SELECT coalesce(sum(events), 0)::bigint, coalesce(sum(bytes), 0)::bigint, min(oldest)
     FROM pgevents_internal.windows_ahead(cursor) span, unnest(consumer.streams) stream,
         pgevents_internal.measure_window(stream, span, consumer.kinds -> stream::text)
 $$;
 
 -- The events in a consumer's queue. Past the limit, the rest is taken from the range of its ids.
-CREATE FUNCTION pgevents_internal.queued_figures(cursor pgevents.cursors, OUT events bigint, OUT retrying bigint, OUT oldest timestamptz)
+CREATE FUNCTION pgevents_internal.queued_figures(cursor pgevents.cursors, OUT events bigint,
+    OUT retrying bigint, OUT oldest timestamptz)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     last_counted bigint;
@@ -91,7 +96,8 @@ BEGIN
           ORDER BY id LIMIT pgevents_internal.most_counted_entries()) queued;
     IF events = pgevents_internal.most_counted_entries() THEN
         events := events::numeric / (last_counted - pgevents_internal.first_queued(cursor) + 1)
-            * ((SELECT max(id) FROM pgevents.queue WHERE consumer = cursor.consumer) - pgevents_internal.first_queued(cursor) + 1);
+            * ((SELECT max(id) FROM pgevents.queue
+                WHERE consumer = cursor.consumer) - pgevents_internal.first_queued(cursor) + 1);
     END IF;
 END $$;
 
@@ -108,5 +114,6 @@ LANGUAGE sql STABLE AS $$
     SELECT unread.events + queued.events,
            greatest(statement_timestamp() - least(unread.oldest, queued.oldest), interval '0'),
            cursor.last_seen, queued.retrying, (SELECT count(*) FROM pgevents.dead WHERE consumer = reader.id)
-    FROM pgevents_internal.cursor_of(reader.id) cursor, pgevents_internal.unread_figures(reader, cursor) unread, pgevents_internal.queued_figures(cursor) queued
+    FROM pgevents_internal.cursor_of(reader.id) cursor, pgevents_internal.unread_figures(reader, cursor) unread,
+        pgevents_internal.queued_figures(cursor) queued
 $$;

@@ -8,7 +8,8 @@ LANGUAGE sql IMMUTABLE RETURN 'Run `pgevents repair`.';
 -- Reasons why no reader can work here at all.
 CREATE FUNCTION pgevents_internal.server_problems() RETURNS SETOF pgevents_internal.problem
 LANGUAGE sql AS $$
-    SELECT 'database', problem, fix FROM quote_ident(pgevents_internal.feeding_subscription()) subscription, LATERAL (VALUES
+    SELECT 'database', problem, fix
+    FROM quote_ident(pgevents_internal.feeding_subscription()) subscription, LATERAL (VALUES
         (pg_is_in_recovery(), 'this server is a standby', 'Connect pgevents to the primary.'),
         (NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only')::boolean,
          'transactions are read-only by default, so no reader can save its place',
@@ -56,10 +57,12 @@ $$;
 CREATE FUNCTION pgevents_internal.capture_problems() RETURNS SETOF pgevents_internal.problem
 LANGUAGE sql AS $$
     SELECT 'stream ' || stream.name, problem, 'Run `pgevents repair`, or stop watching with pgevents.unwatch.'
-    FROM pgevents_internal.watched_streams() stream, coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) problem
+    FROM pgevents_internal.watched_streams() stream,
+        coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) problem
     WHERE problem IS NOT NULL AND pgevents.allowed(stream.id, 'read')
     UNION ALL
-    SELECT 'database', format('trigger %I on %s belongs to no stream of that table', min(name::text), relid), pgevents_internal.run_repair()
+    SELECT 'database', format('trigger %I on %s belongs to no stream of that table', min(name::text), relid),
+        pgevents_internal.run_repair()
     FROM pgevents_internal.stray_triggers() GROUP BY stream, relid
 $$;
 
@@ -80,7 +83,8 @@ LANGUAGE sql AS $$
     WHERE pgevents_internal.is_ahead_of_server()
     UNION ALL
     SELECT 'consumer ' || reader.name, problem, fix
-    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures, LATERAL (VALUES
+    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures,
+        LATERAL (VALUES
         (figures.lag > max_lag,
          format('it is stuck or slow and holds back cleanup: %s events pending, the oldest for %s',
                 figures.pending, date_trunc('second', figures.lag)),

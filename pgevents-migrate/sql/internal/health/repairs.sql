@@ -86,13 +86,15 @@ BEGIN
     FOR stray IN SELECT * FROM pgevents_internal.stray_triggers() LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', stray.name, stray.relid);
         IF stray.name ~ '^pgevents_[0-9]+_columns$' THEN
-            PERFORM pgevents.append_gap(stray.stream, format('table %s had copies of the stream''s triggers', stray.relid));
+            PERFORM pgevents.append_gap(stray.stream,
+                format('table %s had copies of the stream''s triggers', stray.relid));
         END IF;
         RETURN NEXT ROW('database'::text, true, format('dropped trigger %I on %s', stray.name, stray.relid));
     END LOOP;
 
     FOR stream IN SELECT * FROM pgevents.streams WHERE relid IS NOT NULL ORDER BY id LOOP
-        IF coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) IS NOT NULL THEN
+        IF coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream))
+            IS NOT NULL THEN
             RETURN NEXT pgevents_internal.repair_stream(stream);
         END IF;
     END LOOP;

@@ -40,12 +40,14 @@ $$;
 -- copy has left them out.
 CREATE FUNCTION pgevents_internal.report_emptied_tables() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents.append_gap(stream.id, 'the server crashed or failed over, and PostgreSQL emptied its unlogged tables')
+    SELECT pgevents.append_gap(stream.id,
+        'the server crashed or failed over, and PostgreSQL emptied its unlogged tables')
     FROM pgevents.streams stream
     WHERE EXISTS (
         SELECT FROM pg_class
         WHERE relpersistence = 'u' AND relkind = 'r'
-          AND oid = ANY ('pgevents.outbox'::regclass::oid || ARRAY(SELECT relid FROM pgevents_internal.table_tree(stream.relid))))
+          AND oid = ANY ('pgevents.outbox'::regclass::oid
+              || ARRAY(SELECT relid FROM pgevents_internal.table_tree(stream.relid))))
 $$;
 
 -- What the first reader does after the server has started, or the database was copied.

@@ -31,7 +31,8 @@ $$;
 CREATE FUNCTION pgevents_internal.end_of(history pgevents.histories) RETURNS pg_snapshot
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(history.end_snapshot,
-        CASE WHEN history.home = pgevents.home() THEN pgevents_internal.current_snapshot() ELSE pgevents_internal.full_snapshot() END)
+        CASE WHEN history.home = pgevents.home() THEN pgevents_internal.current_snapshot()
+            ELSE pgevents_internal.full_snapshot() END)
 $$;
 
 -- Each home that has entries, with its newest transaction and the time of that. It steps through
@@ -77,7 +78,8 @@ BEGIN
     IF closing.home = pgevents.home() THEN
         closing.end_snapshot := pgevents_internal.current_snapshot();
     ELSE
-        SELECT pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest_xid::text::bigint), '{}') INTO closing.end_snapshot
+        SELECT pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest_xid::text::bigint), '{}')
+        INTO closing.end_snapshot
         FROM pgevents_internal.homes() WHERE home = closing.home;
         closing.end_snapshot := coalesce(closing.end_snapshot, closing.start_snapshot);
     END IF;
@@ -123,10 +125,12 @@ BEGIN
 
     was_at_home := EXISTS (SELECT FROM pgevents.histories WHERE end_snapshot IS NULL AND home = pgevents.home());
     PERFORM pgevents_internal.close_history(history) FROM pgevents.histories history WHERE end_snapshot IS NULL;
-    PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home)) FROM pgevents_internal.unlisted_homes() home;
+    PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home))
+    FROM pgevents_internal.unlisted_homes() home;
     PERFORM pgevents_internal.begin_history(pgevents.home());
 
-    PERFORM pgevents_internal.advance_sequences(), pgevents_internal.refresh_grants(), pgevents_internal.rebind_streams();
+    PERFORM pgevents_internal.advance_sequences(), pgevents_internal.refresh_grants(),
+        pgevents_internal.rebind_streams();
     IF was_at_home THEN
         PERFORM pgevents.append_gap(id, 'events of another database were loaded after this one''s own')
         FROM pgevents.streams;

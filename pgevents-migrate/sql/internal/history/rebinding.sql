@@ -40,7 +40,8 @@ $$;
 CREATE FUNCTION pgevents_internal.trust_catalog(stream_id integer) RETURNS void
 LANGUAGE sql AS $$
     UPDATE pgevents.streams stream
-    SET clause_digest = pgevents_internal.clause_digest(id, relid), fingerprint = pgevents_internal.table_fingerprint(stream)
+    SET clause_digest = pgevents_internal.clause_digest(id, relid),
+        fingerprint = pgevents_internal.table_fingerprint(stream)
     WHERE id = stream_id
 $$;
 
@@ -57,12 +58,15 @@ LANGUAGE plpgsql AS $$
 DECLARE
     recovered integer[];
 BEGIN
-    WITH added AS (INSERT INTO pgevents.streams SELECT * FROM pgevents_internal.found_streams() ON CONFLICT DO NOTHING RETURNING id)
+    WITH added AS (INSERT INTO pgevents.streams SELECT * FROM pgevents_internal.found_streams()
+        ON CONFLICT DO NOTHING RETURNING id)
     SELECT array_agg(id) INTO recovered FROM added;
     INSERT INTO pgevents.shapes
-    SELECT (shape).* FROM pgevents_internal.described_streams() WHERE (stream).id = ANY (recovered) ON CONFLICT DO NOTHING;
+    SELECT (shape).* FROM pgevents_internal.described_streams() WHERE (stream).id = ANY (recovered)
+    ON CONFLICT DO NOTHING;
 
-    PERFORM pgevents_internal.trust_catalog(id), pgevents_internal.trust_partitions(stream) FROM pgevents.streams stream WHERE id = ANY (recovered);
+    PERFORM pgevents_internal.trust_catalog(id), pgevents_internal.trust_partitions(stream)
+    FROM pgevents.streams stream WHERE id = ANY (recovered);
     RETURN QUERY SELECT unnest(recovered);
 END $$;
 

@@ -38,11 +38,12 @@ LANGUAGE sql STABLE STRICT AS $$
 $$;
 
 -- `place` is the event's in the array.
-CREATE FUNCTION pgevents_internal.valid_events_as_json(events pgevents.event[]) RETURNS TABLE (place bigint, id uuid, event jsonb)
-LANGUAGE sql AS $$
+CREATE FUNCTION pgevents_internal.valid_events_as_json(events pgevents.event[])
+RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
     WITH split AS (
         SELECT event.*,
-               CASE op WHEN 'U' THEN substring(data FROM '^' || pgevents_internal.record_pattern()) WHEN 'D' THEN data END AS old_record
+               CASE op WHEN 'U' THEN substring(data FROM '^' || pgevents_internal.record_pattern())
+                   WHEN 'D' THEN data END AS old_record
         FROM unnest(events) WITH ORDINALITY event
     ), by_shape AS (
         SELECT shape, array_agg(ordinality) AS places, array_agg(old_record) AS old_records,
@@ -56,7 +57,8 @@ LANGUAGE sql AS $$
             pgevents_internal.shape_types(known) present (types),
             unnest(places,
                    pgevents_internal.records_as_json(known, present.types, old_records),
-                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place, old_row, new_row)
+                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place,
+                       old_row, new_row)
     )
     SELECT place, id,
         CASE op
@@ -64,15 +66,16 @@ LANGUAGE sql AS $$
             WHEN 'G' THEN jsonb_build_object('reason', (data::pgevents.fields_1).f1)
             ELSE jsonb_build_object('schema', definition -> 'schema', 'table', definition -> 'table',
                                     'old', old_row, 'new', new_row)
-        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation', pgevents_internal.operation_name(op),
+        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation',
+            pgevents_internal.operation_name(op),
                                   'transaction', xid::text::bigint, 'origin', origin, 'position', position)
     FROM decoded FULL JOIN split ON ordinality = place,
         pgevents_internal.event_id((SELECT id FROM pgevents.installation), at, seq) id
 $$;
 
 -- An event whose values are not valid text says so in a further field.
-CREATE FUNCTION pgevents_internal.events_as_json(events pgevents.event[]) RETURNS TABLE (place bigint, id uuid, event jsonb)
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.events_as_json(events pgevents.event[])
+RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE plpgsql AS $$
 DECLARE
     damage constant jsonb := '{"error": "a value is not valid text, so each byte outside ASCII is shown as ?"}';
 BEGIN
@@ -82,9 +85,11 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT converted.place, converted.id,
-           converted.event || CASE WHEN pgevents_internal.is_valid_text((events[converted.place]).data) THEN '{}' ELSE damage END
+           converted.event || CASE WHEN pgevents_internal.is_valid_text((events[converted.place]).data) THEN '{}'
+               ELSE damage END
     FROM pgevents_internal.valid_events_as_json(ARRAY(
-        SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin), pgevents_internal.valid_text(data),
+        SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin),
+            pgevents_internal.valid_text(data),
                    key, old_key, position)::pgevents.event
         FROM unnest(events))) converted;
 END $$;

@@ -13,9 +13,11 @@ $$;
 -- Whether to_jsonb does more than print the type, by code that only a superuser can have chosen.
 CREATE FUNCTION pgevents_internal.has_trusted_json(type oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT type = ANY ('{bool,int2,int4,int8,float4,float8,numeric,date,timestamp,timestamptz,json,jsonb,bytea}'::regtype[])
+    SELECT type = ANY (
+        '{bool,int2,int4,int8,float4,float8,numeric,date,timestamp,timestamptz,json,jsonb,bytea}'::regtype[])
         OR (typtype = 'b' AND (SELECT rolsuper FROM pg_roles WHERE oid = typowner) AND (
-                typdelim <> ',' OR EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (type, 'json'::regtype))))
+                typdelim <> ',' OR EXISTS (SELECT FROM pg_cast
+                    WHERE (castsource, casttarget) = (type, 'json'::regtype))))
     FROM pg_type WHERE oid = type
 $$;
 
@@ -26,10 +28,12 @@ DECLARE
     element constant oid := pgevents_internal.element_type(type);
     innermost constant oid := coalesce(element, type);
 BEGIN
-    IF (SELECT typtype FROM pg_type WHERE oid = innermost) = 'c' OR pgevents_internal.element_type(innermost) IS NOT NULL THEN
+    IF (SELECT typtype FROM pg_type WHERE oid = innermost) = 'c'
+        OR pgevents_internal.element_type(innermost) IS NOT NULL THEN
         RETURN NULL;
     END IF;
-    RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1) ELSE 'text' END,
+    RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1)
+        ELSE 'text' END,
                   CASE WHEN element IS NOT NULL THEN '[]' END);
 END $$;
 
@@ -52,7 +56,8 @@ BEGIN
     IF jsonb_typeof(value) = 'null' THEN
         RETURN value;
     ELSIF jsonb_typeof(value) = 'array' THEN
-        RETURN (SELECT coalesce(jsonb_agg(pgevents_internal.value_as_json(item, type)), '[]') FROM jsonb_array_elements(value) item);
+        RETURN (SELECT coalesce(jsonb_agg(pgevents_internal.value_as_json(item, type)), '[]')
+            FROM jsonb_array_elements(value) item);
     ELSIF cast_to IS NOT NULL THEN
         EXECUTE format('SELECT to_jsonb($1::%s)', cast_to) INTO converted USING printed;
         RETURN converted;
@@ -60,7 +65,8 @@ BEGIN
         RETURN pgevents_internal.value_as_json(to_jsonb(printed::text[]), pgevents_internal.element_type(type));
     END IF;
 
-    SELECT coalesce(jsonb_object_agg(attname, pgevents_internal.value_as_json(to_jsonb(fields[place]), pgevents_internal.base_type(atttypid))), '{}')
+    SELECT coalesce(jsonb_object_agg(attname,
+        pgevents_internal.value_as_json(to_jsonb(fields[place]), pgevents_internal.base_type(atttypid))), '{}')
     INTO converted
     FROM pgevents_internal.record_fields(printed) fields, (
         SELECT attname, atttypid, row_number() OVER (ORDER BY attnum) AS place FROM pg_attribute
@@ -125,5 +131,6 @@ EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation OR progra
     ELSIF half = 0 THEN
         RETURN pgevents_internal.records_as_json(shape, NULL, records);
     END IF;
-    RETURN pgevents_internal.records_as_json(shape, types, records[:half]) || pgevents_internal.records_as_json(shape, types, records[half + 1:]);
+    RETURN pgevents_internal.records_as_json(shape, types, records[:half])
+        || pgevents_internal.records_as_json(shape, types, records[half + 1:]);
 END $$;

@@ -1,7 +1,7 @@
 -- Messages that enter their topic later: delayed ones, and those of schedules.
 
-CREATE FUNCTION pgevents_internal.post_message(topic integer, kind text, origin text, key text, payload text) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.post_message(topic integer, kind text, origin text, key text, payload text)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO pgevents.outbox (stream, shape, op, kind, origin, keys, data)
     SELECT id, shape, 'M', post_message.kind, post_message.origin,
@@ -54,7 +54,8 @@ BEGIN
         SELECT * FROM pgevents.delayed WHERE due <= now AND stream = ANY (locked) ORDER BY due, id LIMIT 1000
     LOOP
         DELETE FROM pgevents.delayed WHERE (due, id) = (message.due, message.id);
-        PERFORM pgevents_internal.post_message(message.stream, message.kind, message.origin, message.key, message.payload);
+        PERFORM pgevents_internal.post_message(message.stream, message.kind, message.origin,
+            message.key, message.payload);
         bytes := bytes + octet_length(message.payload);
         EXIT WHEN bytes > 16 << 20;
     END LOOP;

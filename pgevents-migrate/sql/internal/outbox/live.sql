@@ -3,12 +3,14 @@
 -- The history in which a cursor of this epoch can be read as it stands, if any.
 CREATE FUNCTION pgevents_internal.readable_history(epoch text) RETURNS pgevents.histories
 LANGUAGE sql STABLE AS $$
-    SELECT * FROM pgevents.histories history WHERE end_snapshot IS NOT NULL AND pgevents_internal.make_epoch(history, '0') = epoch
+    SELECT * FROM pgevents.histories history
+    WHERE end_snapshot IS NOT NULL AND pgevents_internal.make_epoch(history, '0') = epoch
 $$;
 
 -- A live reader's next page. Without `target` it opens a window, and without `seen` it starts now.
 -- The streams in `lost` cannot go on from this cursor, and `resume` says why.
-CREATE FUNCTION pgevents_internal.next_reading(streams integer[], present_epoch text, epoch text, span pgevents_internal.window,
+CREATE FUNCTION pgevents_internal.next_reading(streams integer[], present_epoch text,
+    epoch text, span pgevents_internal.window,
     max_events integer, max_bytes integer) RETURNS pgevents.reading
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -38,7 +40,8 @@ BEGIN
     reading.complete := page.ends_window;
     reading.page := pgevents_internal.load_page(page.tids);
     -- After the page, so that it sees any cleanup that the page did.
-    reading.lost := refused || ARRAY(SELECT stream FROM pgevents_internal.overtaking_cleanups(streams, pgevents_internal.history_in(epoch), span));
+    reading.lost := refused || ARRAY(SELECT stream
+        FROM pgevents_internal.overtaking_cleanups(streams, pgevents_internal.history_in(epoch), span));
     RETURN reading;
 END $$;
 

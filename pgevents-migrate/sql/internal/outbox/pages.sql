@@ -17,7 +17,8 @@ EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
     IF half = 0 THEN
         RETURN decode('ff', 'hex');
     END IF;
-    RETURN pgevents_internal.converted_bytes(left(data, half)) || pgevents_internal.converted_bytes(substr(data, half + 1));
+    RETURN pgevents_internal.converted_bytes(left(data, half))
+        || pgevents_internal.converted_bytes(substr(data, half + 1));
 END $$;
 
 -- Text goes out as unchecked bytes, so that a value which is not UTF-8 spoils only its own event.
@@ -66,7 +67,8 @@ RETURN CASE
     WHEN keys IS NOT NULL OR op NOT IN ('I', 'U', 'D') THEN keys
     WHEN op <> 'U' THEN ARRAY[pgevents_internal.first_field_key(data, stream)]
     ELSE ARRAY[pgevents_internal.first_field_key(substring(data FROM '^[(][^,)]*'), stream),
-               pgevents_internal.first_field_key(regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
+               pgevents_internal.first_field_key(
+                   regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
 END;
 
 -- The events of some entries, one to a row. They have no position yet.
@@ -81,6 +83,7 @@ LANGUAGE sql STABLE AS $$
             SELECT match[1] FROM regexp_matches(entry.data,
                 repeat(pgevents_internal.record_pattern(), CASE WHEN entry.op = 'U' THEN 2 ELSE 1 END), 'g') match) END)
         WITH ORDINALITY event (data, place),
-        LATERAL (SELECT pgevents_internal.entry_keys(entry.keys, entry.op, entry.data, entry.stream) OFFSET 0) hashes (keys)
+        LATERAL (SELECT pgevents_internal.entry_keys(entry.keys, entry.op, entry.data,
+            entry.stream) OFFSET 0) hashes (keys)
     WHERE entry.ctid = ANY (tids)
 $$;

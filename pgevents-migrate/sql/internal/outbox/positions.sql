@@ -41,7 +41,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((
         SELECT newest.xid
-        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range, unnest(streams) wanted (id), LATERAL (
+        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range,
+            unnest(streams) wanted (id), LATERAL (
             SELECT xid FROM pgevents.outbox
             WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
             ORDER BY xid DESC LIMIT 1) newest
@@ -50,8 +51,8 @@ END $$;
 
 -- The first id that the position counts as passed, but that was given out again after a crash.
 -- Such transactions are the newest that it shows, and wrote after it was taken.
-CREATE FUNCTION pgevents_internal.first_reused_xid(streams integer[], home integer, place pgevents_internal.position) RETURNS xid8
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.first_reused_xid(streams integer[], home integer, place pgevents_internal.position)
+RETURNS xid8 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     shown pg_snapshot := coalesce(place.target, place.seen);
 BEGIN
@@ -70,8 +71,8 @@ BEGIN
 END $$;
 
 -- Whether the database still has, or had until cleanup, the position's newest transaction.
-CREATE FUNCTION pgevents_internal.holds_newest_transaction(history pgevents.histories, place pgevents_internal.position) RETURNS boolean
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.holds_newest_transaction(history pgevents.histories, place pgevents_internal.position)
+RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT place.newest_xid = '0'
         OR EXISTS (SELECT FROM pgevents.streams any_stream, LATERAL (
                        SELECT at FROM pgevents.outbox
@@ -84,8 +85,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Why a position from an earlier epoch may have read what the database no longer has, if it may.
-CREATE FUNCTION pgevents_internal.lost_commits_reason(history pgevents.histories, place pgevents_internal.position) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.lost_commits_reason(history pgevents.histories, place pgevents_internal.position)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN place.timeline <> to_hex(history.timeline) THEN 'the database failed over, which can lose its last commits'
         WHEN pgevents_internal.holds_newest_transaction(history, place) THEN NULL
@@ -100,8 +101,8 @@ $$;
 CREATE TYPE pgevents_internal.resumption AS (history pgevents.histories, span pgevents_internal.window, gap text);
 
 -- The position as a cursor that shows nothing which the database has yet to commit.
-CREATE FUNCTION pgevents_internal.place_position(streams integer[], place pgevents_internal.position) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.place_position(streams integer[], place pgevents_internal.position)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := (SELECT known FROM pgevents.histories known WHERE to_hex(id) = place.history);
     bound pg_snapshot;
@@ -126,14 +127,15 @@ BEGIN
         PERFORM pgevents_internal.fail('bad_position', 'the position is ahead of this database', 'Start without it.');
     END IF;
     RETURN ROW(history,
-               ROW(history.home, pgevents_internal.in_both(place.seen, bound), pgevents_internal.in_both(place.target, bound), place.after_seq),
+               ROW(history.home, pgevents_internal.in_both(place.seen, bound),
+                   pgevents_internal.in_both(place.target, bound), place.after_seq),
                gap)::pgevents_internal.resumption;
 END $$;
 
 -- Moves past what cleanup has removed, and past closed histories that have nothing more to read.
 -- In a closed history the result always has a window open.
-CREATE FUNCTION pgevents_internal.skip_to_events(streams integer[], resumed pgevents_internal.resumption) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.skip_to_events(streams integer[], resumed pgevents_internal.resumption)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := resumed.history;
     span pgevents_internal.window := resumed.span;
@@ -157,11 +159,12 @@ BEGIN
     RETURN ROW(history, span, resumed.gap)::pgevents_internal.resumption;
 END $$;
 
-CREATE FUNCTION pgevents_internal.resume(streams integer[], place pgevents_internal.position) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.resume(streams integer[], place pgevents_internal.position)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 BEGIN
     IF place.installation <> split_part(pgevents_internal.epoch(), '.', 1) OR place.stream <> ALL (streams) THEN
-        PERFORM pgevents_internal.fail('bad_position', 'the position belongs to another stream or database', 'Start without it.');
+        PERFORM pgevents_internal.fail('bad_position', 'the position belongs to another stream or database',
+            'Start without it.');
     END IF;
     RETURN pgevents_internal.skip_to_events(streams, pgevents_internal.place_position(streams, place));
 END $$;

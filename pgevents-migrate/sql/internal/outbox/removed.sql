@@ -14,5 +14,6 @@ RETURNS SETOF pgevents.cleanup_progress LANGUAGE sql STABLE AS $$
     SELECT * FROM pgevents.cleanup_progress progress
     WHERE stream = ANY (streams) AND progress.history = overtaking_cleanups.history
       AND last_removed_xid >= pg_snapshot_xmin(span.seen) AND pgevents_internal.removed_beyond(progress, span.seen)
-      AND (span.after_seq = 0 OR last_removed_seq > span.after_seq OR pgevents_internal.removed_beyond(progress, span.target))
+      AND (span.after_seq = 0 OR last_removed_seq > span.after_seq
+          OR pgevents_internal.removed_beyond(progress, span.target))
 $$;

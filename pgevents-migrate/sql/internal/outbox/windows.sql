@@ -22,8 +22,8 @@ LANGUAGE sql STABLE AS $$
         ORDER BY xid OFFSET 0) entry
 $$;
 
-CREATE FUNCTION pgevents_internal.has_entries(streams integer[], home integer, seen pg_snapshot, target pg_snapshot) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.has_entries(streams integer[], home integer, seen pg_snapshot, target pg_snapshot)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pgevents_internal.entries(streams, home, seen, target));
 END $$;
@@ -80,7 +80,8 @@ END $$;
 
 -- Entries that hold a cursor's next events, through the one numbered `last_seq`. `tids` is NULL if
 -- there are none. `events` and `bytes` are what they hold after the cursor.
-CREATE TYPE pgevents_internal.selection AS (tids tid[], last_seq bigint, events bigint, bytes bigint, ends_window boolean);
+CREATE TYPE pgevents_internal.selection AS (tids tid[], last_seq bigint, events bigint,
+    bytes bigint, ends_window boolean);
 
 -- The next entries by number: all that are left, or at least `max_events` events' worth.
 CREATE FUNCTION pgevents_internal.select_by_number(streams integer[], span pgevents_internal.window, max_events integer)
@@ -119,7 +120,8 @@ BEGIN
             RETURN page;
         ELSIF cardinality(page.tids) = max_entries THEN
             max_entries := least(max_entries * 4, max_events);
-        ELSIF one_stream OR (span.after_seq + reach < pgevents_internal.last_number(streams, span.home)) IS NOT TRUE THEN
+        ELSIF one_stream
+            OR (span.after_seq + reach < pgevents_internal.last_number(streams, span.home)) IS NOT TRUE THEN
             RETURN page;
         ELSE
             reach := reach * 4;
@@ -128,7 +130,8 @@ BEGIN
 END $$;
 
 -- Cuts a selection down to `max_events`, and ends it with the entry that passes `max_bytes`.
-CREATE FUNCTION pgevents_internal.trim_selection(page pgevents_internal.selection, after_seq bigint, max_events integer, max_bytes integer)
+CREATE FUNCTION pgevents_internal.trim_selection(page pgevents_internal.selection,
+    after_seq bigint, max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT array_agg(ctid), max(last_seq - greatest(events_so_far - max_events, 0))
@@ -144,7 +147,8 @@ END $$;
 
 -- The entries of a cursor's next page. A window that fits in a page, as most do, is found by
 -- transaction. A larger one is paged by number, so that each page costs only its own size.
-CREATE FUNCTION pgevents_internal.select_page(streams integer[], span pgevents_internal.window, max_events integer, max_bytes integer)
+CREATE FUNCTION pgevents_internal.select_page(streams integer[], span pgevents_internal.window,
+    max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 DECLARE
     page pgevents_internal.selection;
@@ -152,7 +156,8 @@ BEGIN
     IF span.after_seq = 0 THEN
         SELECT array_agg(tid), max(seq + n - 1), sum(n), sum(bytes)
         INTO page.tids, page.last_seq, page.events, page.bytes
-        FROM (SELECT * FROM pgevents_internal.entries(streams, span.home, span.seen, span.target) LIMIT max_events + 1) entry;
+        FROM (SELECT * FROM pgevents_internal.entries(streams, span.home, span.seen, span.target)
+            LIMIT max_events + 1) entry;
         IF cardinality(page.tids) > max_events THEN
             span.after_seq := pgevents_internal.first_number(streams, span) - 1;
         END IF;

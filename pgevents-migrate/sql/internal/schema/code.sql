@@ -31,9 +31,11 @@ END $$;
 -- part of a table.
 CREATE FUNCTION pgevents_internal.drop_retired_functions() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents_internal.execute_all(array_remove(ARRAY['DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ')], NULL))
+    SELECT pgevents_internal.execute_all(
+        array_remove(ARRAY['DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ')], NULL))
     FROM pg_proc
-    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname) AND proname <> 'load_time'
+    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname)
+        AND proname <> 'load_time'
       AND NOT xmin = (SELECT xmin FROM pg_proc WHERE oid = 'pgevents.version()'::regprocedure)
 $$;
 
@@ -44,7 +46,8 @@ DECLARE
     first constant bigint := pgevents.next_number();
 BEGIN
     IF pgevents.next_number() - first < pgevents_internal.max_entry_events() THEN
-        PERFORM pgevents_internal.fail('not_set_up', 'pg_logical_emit_message does not return rising positions on this server',
+        PERFORM pgevents_internal.fail('not_set_up',
+            'pg_logical_emit_message does not return rising positions on this server',
             'Turn on logical replication in the host''s settings.');
     END IF;
     PERFORM pgevents.home(), pgevents_internal.timeline();

@@ -60,9 +60,11 @@ DECLARE
     acl constant aclitem[] := nullif(object.acl, '{}');
 BEGIN
     RETURN QUERY
-    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', target, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', target,
+        coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
     FROM aclexplode(acl)
-    WHERE grantee NOT IN (object.owner, pgevents_internal.owner()) AND privilege_type IS DISTINCT FROM object.public_privilege;
+    WHERE grantee NOT IN (object.owner, pgevents_internal.owner())
+        AND privilege_type IS DISTINCT FROM object.public_privilege;
 
     -- After a REVOKE from PUBLIC, or with none.
     IF object.public_privilege IS NOT NULL AND (FOUND OR NOT EXISTS (
@@ -90,7 +92,8 @@ END $$;
 
 CREATE FUNCTION pgevents_internal.all_privilege_fixes() RETURNS text[]
 LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(SELECT fix FROM pgevents_internal.guarded_objects() object, pgevents_internal.privilege_fixes(object) fix)
+    SELECT ARRAY(SELECT fix
+        FROM pgevents_internal.guarded_objects() object, pgevents_internal.privilege_fixes(object) fix)
 $$;
 
 CREATE FUNCTION pgevents_internal.set_privileges() RETURNS void
@@ -99,5 +102,6 @@ LANGUAGE sql RETURN pgevents_internal.execute_all(pgevents_internal.all_privileg
 CREATE FUNCTION pgevents_internal.set_stream_privileges(stream integer) RETURNS void
 LANGUAGE sql AS $$
     SELECT pgevents_internal.execute_all(ARRAY(
-        SELECT fix FROM pgevents_internal.functions_of(stream) function, pgevents_internal.privilege_fixes(pgevents_internal.guarded_function(function)) fix))
+        SELECT fix FROM pgevents_internal.functions_of(stream) function,
+            pgevents_internal.privilege_fixes(pgevents_internal.guarded_function(function)) fix))
 $$;

@@ -47,7 +47,8 @@ LANGUAGE sql STABLE AS $$
     WHERE indisvalid IS NOT TRUE
     UNION ALL
     SELECT format('the foreign key of table pgevents.%s is missing', name),
-           format('ALTER TABLE pgevents.%s ADD FOREIGN KEY (consumer) REFERENCES pgevents.consumers ON DELETE CASCADE', name)
+           format('ALTER TABLE pgevents.%s ADD FOREIGN KEY (consumer) REFERENCES pgevents.consumers ON DELETE CASCADE',
+               name)
     FROM unnest('{cursors,dead}'::text[]) name
     WHERE NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = ('pgevents.' || name)::regclass AND contype = 'f')
     UNION ALL
