@@ -374,7 +374,7 @@ BEGIN
 
     -- The outbox. An entry holds `n` events, at most 64, numbered from `seq`. `data` is their
     -- records, one after the other, in PostgreSQL's row syntax, and `keys` has a hash for each
-    -- record. By `op`, an event has these records:
+    -- record, or is null if the first field is an integer key. By `op`, an event has these records:
     --   I insert, D delete, C current row: the row        U update: the old row, then the new
     --   M message: (key, payload)     G gap: (reason)     T truncate, R ready: none
     -- `seq` and `xid` can be compared only among entries of one `home`.
@@ -514,7 +514,8 @@ BEGIN
             FROM (SELECT attnum, min(place) AS place
                   FROM unnest(stream.attnums || stream.key || stream.tested) WITH ORDINALITY used (attnum, place)
                   GROUP BY attnum) once
-                LEFT JOIN (SELECT attnum, attname FROM pg_attribute WHERE attrelid = stream.relid AND NOT attisdropped) present
+                LEFT JOIN (SELECT attnum, attname FROM pg_attribute
+                    WHERE attrelid = stream.relid AND NOT attisdropped) present
                 USING (attnum)) listed
         WHERE stream.relid IS NOT NULL
     LOOP
@@ -761,8 +762,7 @@ RETURN string_to_array(split_part(snapshot::text, ':', 3), ',')::bigint[];
 -- ones fall between the ranges, so a scan never meets their rows, however many they have written.
 -- Seen 102:105:102, target 107:110:107 gives 102 to 102, 105 to 106, and 108 to 109.
 CREATE FUNCTION pgevents_internal.new_transactions(seen pg_snapshot, target pg_snapshot)
-RETURNS TABLE (first_xid xid8, last_xid xid8)
-LANGUAGE plpgsql STABLE STRICT ROWS 2 AS $$
+RETURNS TABLE (first_xid xid8, last_xid xid8) LANGUAGE plpgsql STABLE STRICT ROWS 2 AS $$
 DECLARE
     range_start bigint := pg_snapshot_xmax(seen)::text;
     id bigint;
@@ -804,11 +804,11 @@ BEGIN
 END $$;
 
 -- A number that is higher than any given out before in this home, with the 63 after it unused.
--- It is the position of an empty message in the write-ahead log, whose record takes over 32 bytes.
+-- It is the position of a message in the write-ahead log, whose record takes at least 64 bytes.
 -- A sequence would change the writer's lastval().
 CREATE OR REPLACE FUNCTION pgevents.next_number() RETURNS bigint
 LANGUAGE sql
-RETURN (pg_logical_emit_message(true, 'pgevents', ''::text) - '0/0'::pg_lsn)::bigint * 2;
+RETURN (pg_logical_emit_message(true, 'pgevents', 'event number'::bytea) - '0/0'::pg_lsn)::bigint;
 
 -- Any role can write the setting, with any bytes, so it is measured and never cut.
 CREATE OR REPLACE FUNCTION pgevents.current_origin() RETURNS text
@@ -834,8 +834,8 @@ RETURN ((x'70670000'::int + stream % 16)::bigint << 32) + (date_part('epoch', be
 -- Readers hold slots that reach one second back, so an older transaction always rings.
 CREATE OR REPLACE FUNCTION pgevents.reader_sleeps(stream integer) RETURNS boolean
 LANGUAGE sql
-RETURN clock_timestamp() - now() > interval '1 second'
-    OR NOT pg_try_advisory_xact_lock_shared(pgevents.bell_key(stream, now()));
+RETURN clock_timestamp() - CURRENT_TIMESTAMP > interval '1 second'
+    OR NOT pg_try_advisory_xact_lock_shared(pgevents.bell_key(stream, CURRENT_TIMESTAMP));
 
 -- NOTIFY would make PREPARE TRANSACTION fail, and any commit once its queue is full.
 CREATE OR REPLACE FUNCTION pgevents.bell_works() RETURNS boolean
@@ -921,7 +921,8 @@ CREATE OR REPLACE FUNCTION pgevents.applies_events_too() RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN EXISTS (
-        SELECT FROM pg_subscription_rel subscribed JOIN pg_stat_get_subscription(NULL) worker ON worker.subid = subscribed.srsubid
+        SELECT FROM pg_subscription_rel subscribed
+        JOIN pg_stat_get_subscription(NULL) worker ON worker.subid = subscribed.srsubid
         WHERE subscribed.srrelid = 'pgevents.outbox'::regclass AND worker.pid = pg_backend_pid());
 END $$;
 
@@ -930,9 +931,15 @@ LANGUAGE sql
 RETURN (pgevents.in_replica_role() AND pgevents.applies_events_too())
     OR (current_setting('pgevents.mute', true) IS NOT NULL AND pgevents.muted(stream));
 
+-- Whether the session has never tagged or muted a write, and is no replica's. This is cheaper to ask.
+CREATE OR REPLACE FUNCTION pgevents.is_plain_session() RETURNS boolean
+LANGUAGE sql STABLE
+RETURN current_setting('pgevents.origin', true) IS NULL AND current_setting('pgevents.mute', true) IS NULL
+   AND NOT pgevents.in_replica_role();
+
 -- Turning a row into text that reads back the same anywhere.
 --
--- A record is printed by concat(), which calls only output functions. A cast would run whatever
+-- A record is printed by record_out() or concat(), which call only output functions. A cast would run whatever
 -- function the owner of the record's type, or of a field's, has chosen.
 
 -- Right under any settings, but pinning them costs a fifth of a capture. So capture first asks
@@ -957,7 +964,7 @@ LANGUAGE sql STABLE RETURN current_setting('extra_float_digits')::integer > 0;
 -- A zone such as X+101 prints offsets that PostgreSQL reads back as others.
 CREATE OR REPLACE FUNCTION pgevents.has_named_time_zone() RETURNS boolean
 LANGUAGE sql STABLE
-RETURN current_setting('TimeZone') = 'UTC' OR current_setting('TimeZone') !~ '[0-9]';
+RETURN current_setting('TimeZone') !~ '[0-9]';
 
 -- The hash of a key that is one integer, given its text. The text of NULL is empty.
 CREATE OR REPLACE FUNCTION pgevents.integer_key(value text, stream integer) RETURNS bigint
@@ -1035,7 +1042,8 @@ BEGIN
         RETURN NULL;
     END IF;
     -- A partition that is detached keeps its guard, but loses the triggers that it had from its parent.
-    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND tgname = format('pgevents_%s_count_insert', stream_id))
+    IF EXISTS (SELECT FROM pg_trigger
+        WHERE tgrelid = TG_RELID AND tgname = format('pgevents_%s_count_insert', stream_id))
        AND (SELECT definition -> 'on' ?| '{delete,truncate}' FROM pgevents.streams WHERE id = stream_id)
        AND NOT pgevents.skips_capture(stream_id)
     THEN
@@ -1169,7 +1177,8 @@ END $$;
 CREATE FUNCTION pgevents_internal.key_columns(relid oid, definition jsonb) RETURNS smallint[]
 LANGUAGE sql STABLE AS $$
     SELECT CASE
-        WHEN definition ? 'key' THEN pgevents_internal.column_numbers(relid, pgevents_internal.strings(definition -> 'key'))
+        WHEN definition ? 'key'
+            THEN pgevents_internal.column_numbers(relid, pgevents_internal.strings(definition -> 'key'))
         ELSE coalesce((SELECT conkey FROM pg_constraint WHERE conrelid = relid AND contype = 'p'), '{}')
     END
 $$;
@@ -1251,7 +1260,8 @@ LANGUAGE sql IMMUTABLE RETURN ('pgevents_' || stream::text || '_' || job)::name;
 CREATE FUNCTION pgevents_internal.triggers_of(stream integer, relid oid)
 RETURNS TABLE (job text, oid oid, name name, enabled "char", xmin xid, cmin cid, details pg_trigger)
 LANGUAGE sql STABLE AS $$
-    SELECT substr(tgname, length(pgevents_internal.trigger_name(stream, '')) + 1), oid, tgname, tgenabled, xmin, cmin, found
+    SELECT substr(tgname, length(pgevents_internal.trigger_name(stream, '')) + 1), oid,
+        tgname, tgenabled, xmin, cmin, found
     FROM pg_trigger found
     WHERE tgrelid = relid AND starts_with(tgname, pgevents_internal.trigger_name(stream, ''))
     OFFSET 0
@@ -1276,7 +1286,8 @@ CREATE FUNCTION pgevents_internal.functions_of(stream integer) RETURNS SETOF pg_
 LANGUAGE sql STABLE AS $$
     SELECT * FROM pg_proc
     WHERE pronamespace = 'pgevents'::regnamespace AND proname = ANY (ARRAY[
-        'capture_' || stream, 'encode_' || stream, 'match_' || stream, 'when_' || stream, 'describe_' || stream]::name[])
+        'capture_' || stream, 'encode_' || stream, 'match_' || stream, 'when_' || stream,
+            'describe_' || stream]::name[])
 $$;
 
 CREATE FUNCTION pgevents_internal.is_generated(function name) RETURNS boolean
@@ -1296,7 +1307,8 @@ LANGUAGE sql STABLE RETURN encode(sha256(convert_to(code, 'UTF8')), 'hex');
 CREATE FUNCTION pgevents_internal.code_digest(stream integer) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT pgevents_internal.digest(string_agg(pgevents_internal.code_of(function), '' ORDER BY proname, pronargs))
+    RETURN (SELECT pgevents_internal.digest(
+        string_agg(pgevents_internal.code_of(function), '' ORDER BY proname, pronargs))
             FROM pgevents_internal.functions_of(stream) function WHERE proname <> ('describe_' || stream)::name);
 END $$;
 
@@ -1308,7 +1320,8 @@ BEGIN
         SELECT concat(name, (details).tgtype, (details).tgfoid, (details).tgattr, (details).tgqual)
         FROM pgevents_internal.triggers_of(stream, relid)
         UNION ALL
-        SELECT prosqlbody::text FROM pgevents_internal.functions_of(stream) WHERE proname <> ('describe_' || stream)::name
+        SELECT prosqlbody::text FROM pgevents_internal.functions_of(stream)
+        WHERE proname <> ('describe_' || stream)::name
     ) trees (tree));
 END $$;
 
@@ -1344,7 +1357,8 @@ END $$;
 CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pgevents.partitions
 LANGUAGE sql STABLE AS $$
     SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
-           (SELECT hashtextextended(concat(oid, xmin), 0)::numeric FROM pgevents_internal.triggers_of(root.id, tree.relid)
+           (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
+               FROM pgevents_internal.triggers_of(root.id, tree.relid)
             WHERE job = 'guard' AND enabled = 'A')
     FROM pgevents_internal.table_tree(root.relid) tree,
         LATERAL (SELECT relkind, relfilenode, relispartition FROM pg_class WHERE oid = tree.relid OFFSET 0) class,
@@ -1384,7 +1398,8 @@ BEGIN
          WHERE needed NOT IN (SELECT job FROM pgevents_internal.triggers_of(stream.id, stream.relid))
          LIMIT 1),
         (SELECT format('trigger %I on %s is disabled', found.name, tree.relid::regclass)
-         FROM pgevents_internal.table_tree(stream.relid) tree, pgevents_internal.capture_triggers(stream.id, tree.relid) found
+         FROM pgevents_internal.table_tree(stream.relid) tree,
+             pgevents_internal.capture_triggers(stream.id, tree.relid) found
          WHERE found.enabled NOT IN ('A', 'O')
          LIMIT 1),
         CASE WHEN stream.code_digest IS DISTINCT FROM pgevents_internal.code_digest(stream.id)
@@ -1399,7 +1414,8 @@ CREATE FUNCTION pgevents_internal.replica_role_problem(stream pgevents.streams) 
 LANGUAGE sql STABLE AS $$
     SELECT format('trigger %I on %s does not fire under session_replication_role = replica',
                   found.name, tree.relid::regclass)
-    FROM pgevents_internal.table_tree(stream.relid) tree, pgevents_internal.capture_triggers(stream.id, tree.relid) found
+    FROM pgevents_internal.table_tree(stream.relid) tree,
+        pgevents_internal.capture_triggers(stream.id, tree.relid) found
     WHERE found.enabled = 'O'
     LIMIT 1
 $$;
@@ -1416,7 +1432,8 @@ BEGIN
          FROM pgevents_internal.triggers_of(stream.id, stream.relid) list, pg_attrdef expression, pg_attribute generated
          WHERE list.job = 'columns'
            AND expression.adrelid = stream.relid AND expression.adnum = ANY ((list.details).tgattr)
-           AND (generated.attrelid, generated.attnum) = (stream.relid, expression.adnum) AND generated.attgenerated <> ''),
+           AND (generated.attrelid, generated.attnum) = (stream.relid, expression.adnum)
+               AND generated.attgenerated <> ''),
         pgevents_internal.rival_table(stream),
         pgevents_internal.unsupported_table_reason(stream.relid, stream.packed));
 END $$;
@@ -1552,7 +1569,8 @@ BEGIN
     IF pgevents.caller_is_owner() THEN
         RETURN true;
     END IF;
-    RETURN EXISTS (SELECT FROM pgevents.grants given WHERE pg_has_role(pgevents.caller(), pgevents.grantee(given), 'USAGE'));
+    RETURN EXISTS (SELECT FROM pgevents.grants given
+        WHERE pg_has_role(pgevents.caller(), pgevents.grantee(given), 'USAGE'));
 END $$;
 
 -- Finding rows that entered or left a partitioned table with no event.
@@ -1724,7 +1742,8 @@ BEGIN
         LIMIT 100
     LOOP
         CONTINUE WHEN NOT pgevents_internal.try_lock('audit', leaf.stream);
-        CONTINUE WHEN NOT pgevents_internal.try_ddl(leaf.relid, 'SHARE ROW EXCLUSIVE', pgevents_internal.guard_sql(leaf.stream, leaf.relid));
+        CONTINUE WHEN NOT pgevents_internal.try_ddl(leaf.relid, 'SHARE ROW EXCLUSIVE',
+            pgevents_internal.guard_sql(leaf.stream, leaf.relid));
         -- A new file from before the guard is left for the next audit to find.
         UPDATE pgevents.partitions
         SET guard_fingerprint = (SELECT hashtextextended(concat(oid, xmin), 0)
@@ -1833,7 +1852,8 @@ $$;
 CREATE FUNCTION pgevents_internal.trust_catalog(stream_id integer) RETURNS void
 LANGUAGE sql AS $$
     UPDATE pgevents.streams stream
-    SET clause_digest = pgevents_internal.clause_digest(id, relid), fingerprint = pgevents_internal.table_fingerprint(stream)
+    SET clause_digest = pgevents_internal.clause_digest(id, relid),
+        fingerprint = pgevents_internal.table_fingerprint(stream)
     WHERE id = stream_id
 $$;
 
@@ -1850,12 +1870,15 @@ LANGUAGE plpgsql AS $$
 DECLARE
     recovered integer[];
 BEGIN
-    WITH added AS (INSERT INTO pgevents.streams SELECT * FROM pgevents_internal.found_streams() ON CONFLICT DO NOTHING RETURNING id)
+    WITH added AS (INSERT INTO pgevents.streams SELECT * FROM pgevents_internal.found_streams()
+        ON CONFLICT DO NOTHING RETURNING id)
     SELECT array_agg(id) INTO recovered FROM added;
     INSERT INTO pgevents.shapes
-    SELECT (shape).* FROM pgevents_internal.described_streams() WHERE (stream).id = ANY (recovered) ON CONFLICT DO NOTHING;
+    SELECT (shape).* FROM pgevents_internal.described_streams() WHERE (stream).id = ANY (recovered)
+    ON CONFLICT DO NOTHING;
 
-    PERFORM pgevents_internal.trust_catalog(id), pgevents_internal.trust_partitions(stream) FROM pgevents.streams stream WHERE id = ANY (recovered);
+    PERFORM pgevents_internal.trust_catalog(id), pgevents_internal.trust_partitions(stream)
+    FROM pgevents.streams stream WHERE id = ANY (recovered);
     RETURN QUERY SELECT unnest(recovered);
 END $$;
 
@@ -1964,7 +1987,8 @@ $$;
 CREATE FUNCTION pgevents_internal.end_of(history pgevents.histories) RETURNS pg_snapshot
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(history.end_snapshot,
-        CASE WHEN history.home = pgevents.home() THEN pgevents_internal.current_snapshot() ELSE pgevents_internal.full_snapshot() END)
+        CASE WHEN history.home = pgevents.home() THEN pgevents_internal.current_snapshot()
+            ELSE pgevents_internal.full_snapshot() END)
 $$;
 
 -- Each home that has entries, with its newest transaction and the time of that. It steps through
@@ -2010,7 +2034,8 @@ BEGIN
     IF closing.home = pgevents.home() THEN
         closing.end_snapshot := pgevents_internal.current_snapshot();
     ELSE
-        SELECT pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest_xid::text::bigint), '{}') INTO closing.end_snapshot
+        SELECT pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest_xid::text::bigint), '{}')
+        INTO closing.end_snapshot
         FROM pgevents_internal.homes() WHERE home = closing.home;
         closing.end_snapshot := coalesce(closing.end_snapshot, closing.start_snapshot);
     END IF;
@@ -2056,10 +2081,12 @@ BEGIN
 
     was_at_home := EXISTS (SELECT FROM pgevents.histories WHERE end_snapshot IS NULL AND home = pgevents.home());
     PERFORM pgevents_internal.close_history(history) FROM pgevents.histories history WHERE end_snapshot IS NULL;
-    PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home)) FROM pgevents_internal.unlisted_homes() home;
+    PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home))
+    FROM pgevents_internal.unlisted_homes() home;
     PERFORM pgevents_internal.begin_history(pgevents.home());
 
-    PERFORM pgevents_internal.advance_sequences(), pgevents_internal.refresh_grants(), pgevents_internal.rebind_streams();
+    PERFORM pgevents_internal.advance_sequences(), pgevents_internal.refresh_grants(),
+        pgevents_internal.rebind_streams();
     IF was_at_home THEN
         PERFORM pgevents.append_gap(id, 'events of another database were loaded after this one''s own')
         FROM pgevents.streams;
@@ -2110,12 +2137,14 @@ $$;
 -- copy has left them out.
 CREATE FUNCTION pgevents_internal.report_emptied_tables() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents.append_gap(stream.id, 'the server crashed or failed over, and PostgreSQL emptied its unlogged tables')
+    SELECT pgevents.append_gap(stream.id,
+        'the server crashed or failed over, and PostgreSQL emptied its unlogged tables')
     FROM pgevents.streams stream
     WHERE EXISTS (
         SELECT FROM pg_class
         WHERE relpersistence = 'u' AND relkind = 'r'
-          AND oid = ANY ('pgevents.outbox'::regclass::oid || ARRAY(SELECT relid FROM pgevents_internal.table_tree(stream.relid))))
+          AND oid = ANY ('pgevents.outbox'::regclass::oid
+              || ARRAY(SELECT relid FROM pgevents_internal.table_tree(stream.relid))))
 $$;
 
 -- What the first reader does after the server has started, or the database was copied.
@@ -2218,8 +2247,8 @@ LANGUAGE sql STABLE AS $$
         ORDER BY xid OFFSET 0) entry
 $$;
 
-CREATE FUNCTION pgevents_internal.has_entries(streams integer[], home integer, seen pg_snapshot, target pg_snapshot) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.has_entries(streams integer[], home integer, seen pg_snapshot, target pg_snapshot)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM pgevents_internal.entries(streams, home, seen, target));
 END $$;
@@ -2252,14 +2281,17 @@ BEGIN
             SELECT seq FROM firsts LIMIT sessions) first);
 END $$;
 
--- One stream's entries in the window that hold events past `after_seq`, in order.
-CREATE FUNCTION pgevents_internal.entries_by_number(stream integer, span pgevents_internal.window, through_seq bigint, max_entries integer)
+-- One stream's entries in a window that hold events past `after_seq`, in order. It takes the
+-- window's parts, since PostgreSQL would copy a snapshot out of the whole for every row.
+CREATE FUNCTION pgevents_internal.entries_by_number(
+    stream integer, home integer, seen pg_snapshot, target pg_snapshot,
+    after_seq bigint, through_seq bigint, max_entries integer)
 RETURNS TABLE (tid tid, seq bigint, n integer, bytes integer, at timestamptz, kind text)
 LANGUAGE sql STABLE AS $$
     SELECT ctid, seq, n, octet_length(data), at, kind FROM pgevents.outbox
-    WHERE stream = entries_by_number.stream AND home = span.home
-      AND seq > span.after_seq - pgevents_internal.max_entry_events() AND seq <= through_seq AND seq + n - 1 > span.after_seq
-      AND pg_visible_in_snapshot(xid, span.target) AND NOT pg_visible_in_snapshot(xid, span.seen)
+    WHERE stream = entries_by_number.stream AND home = entries_by_number.home
+      AND seq > after_seq - pgevents_internal.max_entry_events() AND seq <= through_seq AND seq + n - 1 > after_seq
+      AND pg_visible_in_snapshot(xid, target) AND NOT pg_visible_in_snapshot(xid, seen)
     ORDER BY seq LIMIT max_entries
 $$;
 
@@ -2273,13 +2305,17 @@ END $$;
 
 -- Entries that hold a cursor's next events, through the one numbered `last_seq`. `tids` is NULL if
 -- there are none. `events` and `bytes` are what they hold after the cursor.
-CREATE TYPE pgevents_internal.selection AS (tids tid[], last_seq bigint, events bigint, bytes bigint, ends_window boolean);
+CREATE TYPE pgevents_internal.selection AS (tids tid[], last_seq bigint, events bigint,
+    bytes bigint, ends_window boolean);
 
 -- The next entries by number: all that are left, or at least `max_events` events' worth.
 CREATE FUNCTION pgevents_internal.select_by_number(streams integer[], span pgevents_internal.window, max_events integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 DECLARE
     one_stream constant boolean := cardinality(streams) = 1;
+    seen constant pg_snapshot := span.seen;
+    target constant pg_snapshot := span.target;
+    after_seq constant bigint := span.after_seq;
     -- Several streams are merged within a range of numbers, so that none is read far ahead.
     reach bigint := CASE WHEN one_stream THEN 1::bigint << 61 ELSE 1024::bigint * (max_events + 1) END;
     max_entries integer;
@@ -2293,21 +2329,24 @@ BEGIN
         ORDER BY seq LIMIT 1) entry;
 
     LOOP
-        SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - span.after_seq)), sum(bytes)
+        SELECT array_agg(tid), max(seq + n - 1), sum(least(n, seq + n - 1 - after_seq)), sum(bytes)
         INTO page.tids, page.last_seq, page.events, page.bytes
-        FROM (SELECT * FROM pgevents_internal.entries_by_number(streams[1], span, span.after_seq + reach, max_entries)
+        FROM (SELECT * FROM pgevents_internal.entries_by_number(
+                  streams[1], span.home, seen, target, after_seq, after_seq + reach, max_entries)
               WHERE one_stream
               UNION ALL
               (SELECT entry.*
                FROM unnest(streams) wanted (id),
-                   pgevents_internal.entries_by_number(wanted.id, span, span.after_seq + reach, max_entries) entry
+                   pgevents_internal.entries_by_number(
+                       wanted.id, span.home, seen, target, after_seq, after_seq + reach, max_entries) entry
                WHERE NOT one_stream ORDER BY entry.seq LIMIT max_entries)) merged;
 
         IF page.events >= max_events THEN
             RETURN page;
         ELSIF cardinality(page.tids) = max_entries THEN
             max_entries := least(max_entries * 4, max_events);
-        ELSIF one_stream OR (span.after_seq + reach < pgevents_internal.last_number(streams, span.home)) IS NOT TRUE THEN
+        ELSIF one_stream
+            OR (span.after_seq + reach < pgevents_internal.last_number(streams, span.home)) IS NOT TRUE THEN
             RETURN page;
         ELSE
             reach := reach * 4;
@@ -2316,7 +2355,8 @@ BEGIN
 END $$;
 
 -- Cuts a selection down to `max_events`, and ends it with the entry that passes `max_bytes`.
-CREATE FUNCTION pgevents_internal.trim_selection(page pgevents_internal.selection, after_seq bigint, max_events integer, max_bytes integer)
+CREATE FUNCTION pgevents_internal.trim_selection(page pgevents_internal.selection,
+    after_seq bigint, max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 BEGIN
     SELECT array_agg(ctid), max(last_seq - greatest(events_so_far - max_events, 0))
@@ -2332,7 +2372,8 @@ END $$;
 
 -- The entries of a cursor's next page. A window that fits in a page, as most do, is found by
 -- transaction. A larger one is paged by number, so that each page costs only its own size.
-CREATE FUNCTION pgevents_internal.select_page(streams integer[], span pgevents_internal.window, max_events integer, max_bytes integer)
+CREATE FUNCTION pgevents_internal.select_page(streams integer[], span pgevents_internal.window,
+    max_events integer, max_bytes integer)
 RETURNS pgevents_internal.selection LANGUAGE plpgsql STABLE AS $$
 DECLARE
     page pgevents_internal.selection;
@@ -2340,7 +2381,8 @@ BEGIN
     IF span.after_seq = 0 THEN
         SELECT array_agg(tid), max(seq + n - 1), sum(n), sum(bytes)
         INTO page.tids, page.last_seq, page.events, page.bytes
-        FROM (SELECT * FROM pgevents_internal.entries(streams, span.home, span.seen, span.target) LIMIT max_events + 1) entry;
+        FROM (SELECT * FROM pgevents_internal.entries(streams, span.home, span.seen, span.target)
+            LIMIT max_events + 1) entry;
         IF cardinality(page.tids) > max_events THEN
             span.after_seq := pgevents_internal.first_number(streams, span) - 1;
         END IF;
@@ -2375,7 +2417,8 @@ EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
     IF half = 0 THEN
         RETURN decode('ff', 'hex');
     END IF;
-    RETURN pgevents_internal.converted_bytes(left(data, half)) || pgevents_internal.converted_bytes(substr(data, half + 1));
+    RETURN pgevents_internal.converted_bytes(left(data, half))
+        || pgevents_internal.converted_bytes(substr(data, half + 1));
 END $$;
 
 -- Text goes out as unchecked bytes, so that a value which is not UTF-8 spoils only its own event.
@@ -2412,18 +2455,36 @@ END $$;
 CREATE FUNCTION pgevents_internal.record_pattern() RETURNS text
 LANGUAGE sql IMMUTABLE RETURN $$\([^"()]*(?:"[^"]*"[^"()]*)*\)$$;
 
+-- The hash of the integer that a record begins with.
+CREATE FUNCTION pgevents_internal.first_field_key(record text, stream integer) RETURNS bigint
+LANGUAGE sql IMMUTABLE
+RETURN pgevents.integer_key(rtrim(split_part(substr(record, 2, 22), ',', 1), ')'), stream);
+
+-- An entry's `keys`. A row change that is stored with none has its key as its first field.
+CREATE FUNCTION pgevents_internal.entry_keys(keys bigint[], op "char", data text, stream integer) RETURNS bigint[]
+LANGUAGE sql IMMUTABLE
+RETURN CASE
+    WHEN keys IS NOT NULL OR op NOT IN ('I', 'U', 'D') THEN keys
+    WHEN op <> 'U' THEN ARRAY[pgevents_internal.first_field_key(data, stream)]
+    ELSE ARRAY[pgevents_internal.first_field_key(substring(data FROM '^[(][^,)]*'), stream),
+               pgevents_internal.first_field_key(
+                   regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
+END;
+
 -- The events of some entries, one to a row. They have no position yet.
 CREATE FUNCTION pgevents_internal.unpack(tids tid[]) RETURNS SETOF pgevents.event
 LANGUAGE sql STABLE AS $$
     SELECT entry.seq + place - 1, entry.xid, entry.at, entry.stream, entry.shape, entry.op, entry.kind, entry.origin,
            event.data,
-           CASE WHEN entry.op = 'U' THEN entry.keys[2 * place] ELSE entry.keys[place] END,
-           CASE WHEN entry.op = 'U' THEN nullif(entry.keys[2 * place - 1], entry.keys[2 * place]) END,
+           CASE WHEN entry.op = 'U' THEN hashes.keys[2 * place] ELSE hashes.keys[place] END,
+           CASE WHEN entry.op = 'U' THEN nullif(hashes.keys[2 * place - 1], hashes.keys[2 * place]) END,
            NULL::text
     FROM pgevents.outbox entry, unnest(CASE WHEN entry.n = 1 THEN ARRAY[entry.data] ELSE ARRAY(
             SELECT match[1] FROM regexp_matches(entry.data,
                 repeat(pgevents_internal.record_pattern(), CASE WHEN entry.op = 'U' THEN 2 ELSE 1 END), 'g') match) END)
-        WITH ORDINALITY event (data, place)
+        WITH ORDINALITY event (data, place),
+        LATERAL (SELECT pgevents_internal.entry_keys(entry.keys, entry.op, entry.data,
+            entry.stream) OFFSET 0) hashes (keys)
     WHERE entry.ctid = ANY (tids)
 $$;
 
@@ -2443,7 +2504,8 @@ RETURNS SETOF pgevents.cleanup_progress LANGUAGE sql STABLE AS $$
     SELECT * FROM pgevents.cleanup_progress progress
     WHERE stream = ANY (streams) AND progress.history = overtaking_cleanups.history
       AND last_removed_xid >= pg_snapshot_xmin(span.seen) AND pgevents_internal.removed_beyond(progress, span.seen)
-      AND (span.after_seq = 0 OR last_removed_seq > span.after_seq OR pgevents_internal.removed_beyond(progress, span.target))
+      AND (span.after_seq = 0 OR last_removed_seq > span.after_seq
+          OR pgevents_internal.removed_beyond(progress, span.target))
 $$;
 
 -- Going on from a position, whatever has happened to the database since it was taken.
@@ -2489,7 +2551,8 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN coalesce((
         SELECT newest.xid
-        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range, unnest(streams) wanted (id), LATERAL (
+        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range,
+            unnest(streams) wanted (id), LATERAL (
             SELECT xid FROM pgevents.outbox
             WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
             ORDER BY xid DESC LIMIT 1) newest
@@ -2498,8 +2561,8 @@ END $$;
 
 -- The first id that the position counts as passed, but that was given out again after a crash.
 -- Such transactions are the newest that it shows, and wrote after it was taken.
-CREATE FUNCTION pgevents_internal.first_reused_xid(streams integer[], home integer, place pgevents_internal.position) RETURNS xid8
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.first_reused_xid(streams integer[], home integer, place pgevents_internal.position)
+RETURNS xid8 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     shown pg_snapshot := coalesce(place.target, place.seen);
 BEGIN
@@ -2518,8 +2581,8 @@ BEGIN
 END $$;
 
 -- Whether the database still has, or had until cleanup, the position's newest transaction.
-CREATE FUNCTION pgevents_internal.holds_newest_transaction(history pgevents.histories, place pgevents_internal.position) RETURNS boolean
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.holds_newest_transaction(history pgevents.histories, place pgevents_internal.position)
+RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT place.newest_xid = '0'
         OR EXISTS (SELECT FROM pgevents.streams any_stream, LATERAL (
                        SELECT at FROM pgevents.outbox
@@ -2532,8 +2595,8 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Why a position from an earlier epoch may have read what the database no longer has, if it may.
-CREATE FUNCTION pgevents_internal.lost_commits_reason(history pgevents.histories, place pgevents_internal.position) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.lost_commits_reason(history pgevents.histories, place pgevents_internal.position)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN place.timeline <> to_hex(history.timeline) THEN 'the database failed over, which can lose its last commits'
         WHEN pgevents_internal.holds_newest_transaction(history, place) THEN NULL
@@ -2548,8 +2611,8 @@ $$;
 CREATE TYPE pgevents_internal.resumption AS (history pgevents.histories, span pgevents_internal.window, gap text);
 
 -- The position as a cursor that shows nothing which the database has yet to commit.
-CREATE FUNCTION pgevents_internal.place_position(streams integer[], place pgevents_internal.position) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.place_position(streams integer[], place pgevents_internal.position)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := (SELECT known FROM pgevents.histories known WHERE to_hex(id) = place.history);
     bound pg_snapshot;
@@ -2574,14 +2637,15 @@ BEGIN
         PERFORM pgevents_internal.fail('bad_position', 'the position is ahead of this database', 'Start without it.');
     END IF;
     RETURN ROW(history,
-               ROW(history.home, pgevents_internal.in_both(place.seen, bound), pgevents_internal.in_both(place.target, bound), place.after_seq),
+               ROW(history.home, pgevents_internal.in_both(place.seen, bound),
+                   pgevents_internal.in_both(place.target, bound), place.after_seq),
                gap)::pgevents_internal.resumption;
 END $$;
 
 -- Moves past what cleanup has removed, and past closed histories that have nothing more to read.
 -- In a closed history the result always has a window open.
-CREATE FUNCTION pgevents_internal.skip_to_events(streams integer[], resumed pgevents_internal.resumption) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.skip_to_events(streams integer[], resumed pgevents_internal.resumption)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := resumed.history;
     span pgevents_internal.window := resumed.span;
@@ -2605,11 +2669,12 @@ BEGIN
     RETURN ROW(history, span, resumed.gap)::pgevents_internal.resumption;
 END $$;
 
-CREATE FUNCTION pgevents_internal.resume(streams integer[], place pgevents_internal.position) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.resume(streams integer[], place pgevents_internal.position)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 BEGIN
     IF place.installation <> split_part(pgevents_internal.epoch(), '.', 1) OR place.stream <> ALL (streams) THEN
-        PERFORM pgevents_internal.fail('bad_position', 'the position belongs to another stream or database', 'Start without it.');
+        PERFORM pgevents_internal.fail('bad_position', 'the position belongs to another stream or database',
+            'Start without it.');
     END IF;
     RETURN pgevents_internal.skip_to_events(streams, pgevents_internal.place_position(streams, place));
 END $$;
@@ -2619,12 +2684,14 @@ END $$;
 -- The history in which a cursor of this epoch can be read as it stands, if any.
 CREATE FUNCTION pgevents_internal.readable_history(epoch text) RETURNS pgevents.histories
 LANGUAGE sql STABLE AS $$
-    SELECT * FROM pgevents.histories history WHERE end_snapshot IS NOT NULL AND pgevents_internal.make_epoch(history, '0') = epoch
+    SELECT * FROM pgevents.histories history
+    WHERE end_snapshot IS NOT NULL AND pgevents_internal.make_epoch(history, '0') = epoch
 $$;
 
 -- A live reader's next page. Without `target` it opens a window, and without `seen` it starts now.
 -- The streams in `lost` cannot go on from this cursor, and `resume` says why.
-CREATE FUNCTION pgevents_internal.next_reading(streams integer[], present_epoch text, epoch text, span pgevents_internal.window,
+CREATE FUNCTION pgevents_internal.next_reading(streams integer[], present_epoch text,
+    epoch text, span pgevents_internal.window,
     max_events integer, max_bytes integer) RETURNS pgevents.reading
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -2654,7 +2721,8 @@ BEGIN
     reading.complete := page.ends_window;
     reading.page := pgevents_internal.load_page(page.tids);
     -- After the page, so that it sees any cleanup that the page did.
-    reading.lost := refused || ARRAY(SELECT stream FROM pgevents_internal.overtaking_cleanups(streams, pgevents_internal.history_in(epoch), span));
+    reading.lost := refused || ARRAY(SELECT stream
+        FROM pgevents_internal.overtaking_cleanups(streams, pgevents_internal.history_in(epoch), span));
     RETURN reading;
 END $$;
 
@@ -2761,9 +2829,11 @@ DECLARE
     acl constant aclitem[] := nullif(object.acl, '{}');
 BEGIN
     RETURN QUERY
-    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', target, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %s CASCADE', target,
+        coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
     FROM aclexplode(acl)
-    WHERE grantee NOT IN (object.owner, pgevents_internal.owner()) AND privilege_type IS DISTINCT FROM object.public_privilege;
+    WHERE grantee NOT IN (object.owner, pgevents_internal.owner())
+        AND privilege_type IS DISTINCT FROM object.public_privilege;
 
     -- After a REVOKE from PUBLIC, or with none.
     IF object.public_privilege IS NOT NULL AND (FOUND OR NOT EXISTS (
@@ -2791,7 +2861,8 @@ END $$;
 
 CREATE FUNCTION pgevents_internal.all_privilege_fixes() RETURNS text[]
 LANGUAGE sql STABLE AS $$
-    SELECT ARRAY(SELECT fix FROM pgevents_internal.guarded_objects() object, pgevents_internal.privilege_fixes(object) fix)
+    SELECT ARRAY(SELECT fix
+        FROM pgevents_internal.guarded_objects() object, pgevents_internal.privilege_fixes(object) fix)
 $$;
 
 CREATE FUNCTION pgevents_internal.set_privileges() RETURNS void
@@ -2800,7 +2871,8 @@ LANGUAGE sql RETURN pgevents_internal.execute_all(pgevents_internal.all_privileg
 CREATE FUNCTION pgevents_internal.set_stream_privileges(stream integer) RETURNS void
 LANGUAGE sql AS $$
     SELECT pgevents_internal.execute_all(ARRAY(
-        SELECT fix FROM pgevents_internal.functions_of(stream) function, pgevents_internal.privilege_fixes(pgevents_internal.guarded_function(function)) fix))
+        SELECT fix FROM pgevents_internal.functions_of(stream) function,
+            pgevents_internal.privilege_fixes(pgevents_internal.guarded_function(function)) fix))
 $$;
 
 -- The schema's own functions, as the install script leaves them.
@@ -2836,9 +2908,11 @@ END $$;
 -- part of a table.
 CREATE FUNCTION pgevents_internal.drop_retired_functions() RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents_internal.execute_all(array_remove(ARRAY['DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ')], NULL))
+    SELECT pgevents_internal.execute_all(
+        array_remove(ARRAY['DROP FUNCTION ' || string_agg(oid::regprocedure::text, ', ')], NULL))
     FROM pg_proc
-    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname) AND proname <> 'load_time'
+    WHERE pronamespace = 'pgevents'::regnamespace AND NOT pgevents_internal.is_generated(proname)
+        AND proname <> 'load_time'
       AND NOT xmin = (SELECT xmin FROM pg_proc WHERE oid = 'pgevents.version()'::regprocedure)
 $$;
 
@@ -2849,7 +2923,8 @@ DECLARE
     first constant bigint := pgevents.next_number();
 BEGIN
     IF pgevents.next_number() - first < pgevents_internal.max_entry_events() THEN
-        PERFORM pgevents_internal.fail('not_set_up', 'pg_logical_emit_message does not return rising positions on this server',
+        PERFORM pgevents_internal.fail('not_set_up',
+            'pg_logical_emit_message does not return rising positions on this server',
             'Turn on logical replication in the host''s settings.');
     END IF;
     PERFORM pgevents.home(), pgevents_internal.timeline();
@@ -2904,7 +2979,8 @@ LANGUAGE sql STABLE AS $$
     WHERE indisvalid IS NOT TRUE
     UNION ALL
     SELECT format('the foreign key of table pgevents.%s is missing', name),
-           format('ALTER TABLE pgevents.%s ADD FOREIGN KEY (consumer) REFERENCES pgevents.consumers ON DELETE CASCADE', name)
+           format('ALTER TABLE pgevents.%s ADD FOREIGN KEY (consumer) REFERENCES pgevents.consumers ON DELETE CASCADE',
+               name)
     FROM unnest('{cursors,dead}'::text[]) name
     WHERE NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = ('pgevents.' || name)::regclass AND contype = 'f')
     UNION ALL
@@ -2931,25 +3007,35 @@ LANGUAGE sql STABLE AS $$
     WHERE class.relnamespace = 'pgevents'::regnamespace AND class.relkind = 'r'
 $$;
 
-CREATE FUNCTION pgevents_internal.append_template() RETURNS text
-LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data)
-    {{entries}};
-    IF pgevents.reader_sleeps({{stream}}) THEN
+CREATE FUNCTION pgevents_internal.ring_template() RETURNS text
+LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$IF pgevents.reader_sleeps({{stream}}) THEN
         rang := pgevents.ring({{stream}});
     END IF;
 $template$ $function$;
 
 CREATE FUNCTION pgevents_internal.row_capture_template() RETURNS text
-LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$-- An insert or a delete. The seal also says which, so that the WHEN clause stays small.
+LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$-- PostgreSQL prepares an expression when it is first reached, at a cost for each function in it. So
+-- the usual write, with no tag and with settings that will do, takes a short branch of its own.
+
+-- An insert or a delete. The seal also says which, so that the WHEN clause stays small.
 CREATE FUNCTION pgevents.capture_{{stream}}(seal pgevents.seal[], {{changed_parameters}})
 RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $body$
 DECLARE
+    printed pg_catalog.text;
+    tag pg_catalog.text;
     rang boolean;
 BEGIN
-    IF seal[1] IS NULL OR pgevents.skips_capture({{stream}}) THEN
+    IF seal[1] IS NOT NULL AND {{is_usual}} THEN
+        printed := pg_catalog.textin(pg_catalog.record_out(changed));
+    ELSIF seal[1] IS NULL OR pgevents.skips_capture({{stream}}) THEN
         RETURN NULL;
+    ELSE
+        printed := {{changed_text}};
+        tag := pgevents.current_origin();
     END IF;
-    {{append_changed}}
+    INSERT INTO pgevents.outbox (stream, shape, op, origin, keys, data)
+    VALUES ({{stream}}, {{shape}}, seal[1], tag, {{changed_keys}}, printed);
+    {{ring}}
     RETURN NULL;
 END $body$;
 
@@ -2959,17 +3045,25 @@ RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $body$
 DECLARE
     before pg_catalog.text;
     after pg_catalog.text;
+    tag pg_catalog.text;
     rang boolean;
 BEGIN
-    IF seal[1] IS NULL OR pgevents.skips_capture({{stream}}) THEN
+    IF seal[1] IS NOT NULL AND {{is_usual}} THEN
+        before := pg_catalog.textin(pg_catalog.record_out(old));
+        after := pg_catalog.textin(pg_catalog.record_out(new));
+    ELSIF seal[1] IS NULL OR pgevents.skips_capture({{stream}}) THEN
         RETURN NULL;
+    ELSE
+        before := {{old_text}};
+        after := {{new_text}};
+        tag := pgevents.current_origin();
     END IF;
-    before := {{old_text}};
-    after := {{new_text}};
     IF pg_catalog.texteq(before, after) THEN
         RETURN NULL;
     END IF;
-    {{append_updated}}
+    INSERT INTO pgevents.outbox (stream, shape, op, origin, keys, data)
+    VALUES ({{stream}}, {{shape}}, 'U', tag, {{updated_keys}}, pg_catalog.textcat(before, after));
+    {{ring}}
     RETURN NULL;
 END $body$;
 $template$ $function$;
@@ -2999,26 +3093,38 @@ BEGIN
     ELSE
         {{append_updated}}
     END IF;
+    {{ring}}
     RETURN NULL;
 END $body$;
 $template$ $function$;
 
 CREATE FUNCTION pgevents_internal.packs_template() RETURNS text
-LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$-- A pack is a 16 KiB stretch of the running weight. An event weighs at least 256 bytes, which makes
-    -- 64 to a pack. One that `when` made of an update weighs it all, and so begins a pack of its own.
-    SELECT {{stream}}, {{shape}}, count(*), op, {{keys}}, string_agg(data, '')
-    FROM (SELECT *, weight_so_far / 16384 AS pack
-          FROM (SELECT *, sum(greatest(octet_length(data), {{least_weight}}))
-                              OVER (ROWS UNBOUNDED PRECEDING) AS weight_so_far
-                FROM ({{events}} OFFSET 0) event
-                WHERE data IS NOT NULL) event
-          ORDER BY pack, op, weight_so_far) event
-    GROUP BY pack, op ORDER BY pack, op
+LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$-- Most statements change one row, and the plan that makes packs costs more to start than to run.
+        IF NOT EXISTS (SELECT FROM {{rows}} OFFSET 1) THEN
+            INSERT INTO pgevents.outbox (stream, shape, op, keys, data)
+            SELECT {{stream}}, {{shape}}, op, {{event_keys}}, data
+            FROM ({{events}} OFFSET 0) event
+            WHERE data IS NOT NULL;
+        ELSE
+            -- A pack is a 16 KiB stretch of the running weight. An event weighs at least 256 bytes, which makes
+            -- 64 to a pack. One that `when` made of an update weighs it all, and so begins a pack of its own.
+            INSERT INTO pgevents.outbox (stream, shape, n, op, keys, data)
+            SELECT {{stream}}, {{shape}}, count(*), op, {{pack_keys}}, string_agg(data, '')
+            FROM (SELECT *, weight_so_far / 16384 AS pack
+                  FROM (SELECT *, sum(greatest(octet_length(data), {{least_weight}}))
+                                      OVER (ROWS UNBOUNDED PRECEDING) AS weight_so_far
+                        FROM ({{events}} OFFSET 0) event
+                        WHERE data IS NOT NULL) event
+                  ORDER BY pack, op, weight_so_far) event
+            GROUP BY pack, op ORDER BY pack, op;
+        END IF;
 $template$ $function$;
 
 CREATE FUNCTION pgevents_internal.packed_updates_template() RETURNS text
 LANGUAGE sql IMMUTABLE AS $function$ SELECT $template$-- The two transition tables are filled in step, so they pair by position.
-                SELECT CASE WHEN before.data IS NULL THEN 'I' WHEN after.data IS NULL THEN 'D' ELSE 'U'::"char" END AS op,
+                SELECT CASE WHEN before.data IS NULL THEN 'I'
+                            WHEN after.data IS NULL THEN 'D'
+                            ELSE 'U'::"char" END AS op,
                        coalesce(before.data || after.data, before.data, after.data) AS data,
                        CASE WHEN before.data IS NULL THEN ARRAY[after.key]
                             WHEN after.data IS NULL THEN ARRAY[before.key]
@@ -3054,9 +3160,9 @@ LANGUAGE sql STABLE AS $$
     FROM regexp_split_to_table(template, '[{][{]|[}][}]') WITH ORDINALITY pieces (piece, place)
 $$;
 
-CREATE FUNCTION pgevents_internal.append_sql(stream integer, entries text) RETURNS text
+CREATE FUNCTION pgevents_internal.ring_sql(stream integer) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT pgevents_internal.render(pgevents_internal.append_template(), jsonb_build_object('stream', stream, 'entries', entries))
+    SELECT pgevents_internal.render(pgevents_internal.ring_template(), jsonb_build_object('stream', stream))
 $$;
 
 -- Such as: new.id, new."zip code"
@@ -3072,11 +3178,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Whether the row `alias` passes the stream's `when`.
-CREATE FUNCTION pgevents_internal.match_sql(stream pgevents.streams, binding pgevents_internal.binding, alias text) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.match_sql(stream pgevents.streams, binding pgevents_internal.binding, alias text)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN stream.definition ? 'when'
         THEN format('pgevents.match_%s(%s)', stream.id,
-            concat_ws(', ', pgevents_internal.seal_sql('t'), nullif(pgevents_internal.column_list(alias, binding.relid, binding.condition), '')))
+            concat_ws(', ', pgevents_internal.seal_sql('t'),
+                nullif(pgevents_internal.column_list(alias, binding.relid, binding.condition), '')))
         ELSE 'true' END
 $$;
 
@@ -3110,14 +3217,15 @@ $$;
 -- The settings that these columns' text depends on: each as a value to pin, and as a test that the
 -- writer's own value will do. A row need only read back the same, but a key must always print alike.
 -- A type that is not known here may depend on any, and no test vouches for it.
-CREATE FUNCTION pgevents_internal.printing_rules(relid oid, attnums smallint[], is_key boolean) RETURNS TABLE (pin text, test text)
-LANGUAGE sql STABLE AS $rules$
+CREATE FUNCTION pgevents_internal.printing_rules(relid oid, attnums smallint[], is_key boolean)
+RETURNS TABLE (pin text, test text) LANGUAGE sql STABLE AS $rules$
     WITH rules (types, pin, row_test, key_test) AS (VALUES
         ('{date,timestamp,timestamptz}'::regtype[], 'DateStyle = ISO', 'pgevents.prints_iso_dates()', NULL),
         ('{float4,float8}', 'extra_float_digits = 1', 'pgevents.prints_exact_floats()', NULL),
         ('{interval}', 'IntervalStyle = postgres', $$pgevents.setting_is('IntervalStyle', 'postgres')$$, NULL),
         ('{money}', 'lc_monetary = "C"', $$pgevents.setting_is('lc_monetary', 'C')$$, NULL),
-        ('{timestamptz}', 'TimeZone = UTC', 'pgevents.has_named_time_zone()', $$pgevents.setting_is('TimeZone', 'UTC')$$),
+        ('{timestamptz}', 'TimeZone = UTC', 'pgevents.has_named_time_zone()',
+            $$pgevents.setting_is('TimeZone', 'UTC')$$),
         ('{bytea}', 'bytea_output = hex', 'true', $$pgevents.setting_is('bytea_output', 'hex')$$),
         ('{bool,int2,int4,int8,numeric,text,varchar,bpchar,uuid,json,jsonb,inet,time,timetz}', NULL, 'true', NULL)
     ), used AS (
@@ -3130,9 +3238,16 @@ LANGUAGE sql STABLE AS $rules$
     WHERE pin IS NOT NULL
 $rules$;
 
--- The columns whose change makes an update an event. Empty means any.
-CREATE FUNCTION pgevents_internal.update_of(stream pgevents.streams, binding pgevents_internal.binding) RETURNS smallint[]
+-- A test that the write needs no tag and no check for muting, and these columns no pinned setting.
+CREATE FUNCTION pgevents_internal.usual_write_sql(relid oid, attnums smallint[], is_key boolean) RETURNS text
 LANGUAGE sql STABLE AS $$
+    SELECT concat_ws(' AND ', 'pgevents.is_plain_session()', string_agg(DISTINCT test, ' AND '))
+    FROM pgevents_internal.printing_rules(relid, attnums, is_key) WHERE test <> 'true'
+$$;
+
+-- The columns whose change makes an update an event. Empty means any.
+CREATE FUNCTION pgevents_internal.update_of(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS smallint[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(SELECT binding.captured[array_position(shape.columns, name)]
                  FROM unnest(pgevents_internal.strings(stream.definition -> 'update_of')) name)
     FROM pgevents.shapes shape WHERE shape.id = stream.shape
@@ -3168,7 +3283,8 @@ DECLARE
     attnums smallint[];
 BEGIN
     PERFORM pgevents_internal.execute_in(stream.condition_schemas,
-        format(E'CREATE VIEW %s AS SELECT FROM %s WHERE (%s\n)', view, stream.relid::regclass, stream.definition ->> 'when'));
+        format(E'CREATE VIEW %s AS SELECT FROM %s WHERE (%s\n)', view, stream.relid::regclass,
+            stream.definition ->> 'when'));
     attnums := ARRAY(
         SELECT DISTINCT refobjsubid FROM pg_depend JOIN pg_rewrite rule ON (classid, objid) = (rule.tableoid, rule.oid)
         WHERE rule.ev_class = view::regclass AND refobjid = stream.relid AND refobjsubid > 0 ORDER BY 1);
@@ -3184,8 +3300,8 @@ RETURNS TABLE (place bigint, name name, type text, collation_name text) LANGUAGE
 $$;
 
 -- The condition takes its columns by position, so it outlives their renaming.
-CREATE FUNCTION pgevents_internal.create_condition(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE sql AS $$
+CREATE FUNCTION pgevents_internal.create_condition(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE sql AS $$
     SELECT pgevents_internal.execute_in(stream.condition_schemas, format(
         E'CREATE FUNCTION pgevents.when_%s(%s) RETURNS boolean LANGUAGE sql STABLE
           RETURN (SELECT (%s\n) IS TRUE FROM (SELECT %s) %I)',
@@ -3226,7 +3342,8 @@ LANGUAGE sql IMMUTABLE RETURN NOT binding.key <@ binding.captured;
 -- The function's parameters for one version of the row, such as: old record, old_key record
 CREATE FUNCTION pgevents_internal.row_parameters_sql(binding pgevents_internal.binding, name text) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT concat_ws(', ', name || ' record', CASE WHEN pgevents_internal.passes_key_apart(binding) THEN name || '_key record' END)
+    SELECT concat_ws(', ', name || ' record',
+        CASE WHEN pgevents_internal.passes_key_apart(binding) THEN name || '_key record' END)
 $$;
 
 -- The matching arguments, such as: ROW(old.id, old.total), ROW(old.tenant)
@@ -3234,12 +3351,13 @@ CREATE FUNCTION pgevents_internal.row_arguments_sql(binding pgevents_internal.bi
 LANGUAGE sql STABLE AS $$
     SELECT concat_ws(', ',
         format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.captured)),
-        CASE WHEN pgevents_internal.passes_key_apart(binding) THEN format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.key)) END)
+        CASE WHEN pgevents_internal.passes_key_apart(binding)
+            THEN format('ROW(%s)', pgevents_internal.column_list(alias, binding.relid, binding.key)) END)
 $$;
 
 -- The text of a record of these columns, under the writer's settings if they will do.
-CREATE FUNCTION pgevents_internal.record_text_sql(value text, relid oid, attnums smallint[], is_key boolean) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.record_text_sql(value text, relid oid, attnums smallint[], is_key boolean)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT CASE
         WHEN count(*) = 0 THEN format('pg_catalog.concat(%s)', value)
         WHEN bool_or(test = 'false') THEN format('pgevents.record_text(%s)', value)
@@ -3250,11 +3368,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The hash of the key in the parameter `name`. It equals that of `key_sql`.
-CREATE FUNCTION pgevents_internal.parameter_key_sql(stream integer, binding pgevents_internal.binding, name text) RETURNS text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.parameter_key_sql(stream integer, binding pgevents_internal.binding, name text)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     fields text := array_to_string(ARRAY(
-        SELECT CASE WHEN pgevents_internal.passes_key_apart(binding) THEN format('%s_key.f%s', name, array_position(binding.key, attnum))
+        SELECT CASE WHEN pgevents_internal.passes_key_apart(binding)
+                    THEN format('%s_key.f%s', name, array_position(binding.key, attnum))
                     ELSE format('%s.f%s', name, array_position(binding.captured, attnum)) END
         FROM unnest(binding.key) attnum), ', ');
 BEGIN
@@ -3265,28 +3384,37 @@ BEGIN
         pgevents_internal.record_text_sql(format('ROW(%s)', fields), binding.relid, binding.key, true), stream);
 END $$;
 
-CREATE FUNCTION pgevents_internal.row_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
-LANGUAGE sql STABLE AS $$
+-- An entry's `keys`. The usual key, an integer that comes first, is read from the record if it is
+-- ever needed: see `entry_keys`.
+CREATE FUNCTION pgevents_internal.entry_keys_sql(stream integer, binding pgevents_internal.binding, names text[])
+RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN pgevents_internal.has_integer_key(binding) AND binding.key[1] = binding.captured[1] THEN 'NULL'
+                ELSE format('ARRAY[%s]',
+                    string_agg(pgevents_internal.parameter_key_sql(stream, binding, name), ', ')) END
+    FROM unnest(names) name
+$$;
+
+CREATE FUNCTION pgevents_internal.row_functions_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT pgevents_internal.render(pgevents_internal.row_capture_template(), jsonb_build_object(
         'stream', stream.id,
+        'shape', stream.shape,
         'changed_parameters', pgevents_internal.row_parameters_sql(binding, 'changed'),
         'old_parameters', pgevents_internal.row_parameters_sql(binding, 'old'),
         'new_parameters', pgevents_internal.row_parameters_sql(binding, 'new'),
         'old_text', pgevents_internal.record_text_sql('old', binding.relid, binding.captured, false),
         'new_text', pgevents_internal.record_text_sql('new', binding.relid, binding.captured, false),
-        'append_changed', pgevents_internal.append_sql(stream.id, format(
-            'VALUES (%s, %s, 1, seal[1], ARRAY[%s], %s)', stream.id, stream.shape,
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'changed'),
-            pgevents_internal.record_text_sql('changed', binding.relid, binding.captured, false))),
-        'append_updated', pgevents_internal.append_sql(stream.id, format(
-            'VALUES (%s, %s, 1, ''U'', ARRAY[%s, %s], pg_catalog.textcat(before, after))', stream.id, stream.shape,
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'old'),
-            pgevents_internal.parameter_key_sql(stream.id, binding, 'new')))))
+        'changed_text', pgevents_internal.record_text_sql('changed', binding.relid, binding.captured, false),
+        'changed_keys', pgevents_internal.entry_keys_sql(stream.id, binding, '{changed}'),
+        'updated_keys', pgevents_internal.entry_keys_sql(stream.id, binding, '{old,new}'),
+        'is_usual', pgevents_internal.usual_write_sql(binding.relid, binding.captured, false),
+        'ring', pgevents_internal.ring_sql(stream.id)))
 $$;
 
 -- The WHEN clause that captures an operation. With `when`, an update that makes a row match is an
 -- insert, and one that makes it cease to is a delete.
-CREATE FUNCTION pgevents_internal.row_clause_sql(stream pgevents.streams, binding pgevents_internal.binding, operation text) RETURNS text
+CREATE FUNCTION pgevents_internal.row_clause_sql(stream pgevents.streams,
+    binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     call constant text := 'pgevents.capture_' || stream.id || '(%s, %s)';
@@ -3301,7 +3429,8 @@ DECLARE
 BEGIN
     IF update_of <> '{}' THEN
         updated := format('CASE WHEN record_image_ne(ROW(%s), ROW(%s)) THEN %s END',
-            pgevents_internal.column_list('old', binding.relid, update_of), pgevents_internal.column_list('new', binding.relid, update_of), updated);
+            pgevents_internal.column_list('old', binding.relid, update_of),
+            pgevents_internal.column_list('new', binding.relid, update_of), updated);
     END IF;
     IF stream.definition ? 'when' THEN
         inserted := format('CASE WHEN %s THEN %s END', new_matches, inserted);
@@ -3317,14 +3446,15 @@ BEGIN
     RETURN CASE operation WHEN 'insert' THEN inserted WHEN 'update' THEN updated ELSE deleted END;
 END $$;
 
-CREATE FUNCTION pgevents_internal.create_row_capture(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_row_capture(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     operation text;
 BEGIN
     EXECUTE pgevents_internal.row_functions_sql(stream, binding);
     FOREACH operation IN ARRAY pgevents_internal.row_operations(stream) LOOP
-        EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgevents.never_called()',
+        EXECUTE format(
+            'CREATE TRIGGER %I AFTER %s ON %s FOR EACH ROW WHEN (%s) EXECUTE FUNCTION pgevents.never_called()',
             pgevents_internal.trigger_name(stream.id, operation), operation, binding.relid::regclass,
             pgevents_internal.row_clause_sql(stream, binding, operation));
     END LOOP;
@@ -3332,34 +3462,38 @@ END $$;
 
 -- Capture for `packed` structs: statement triggers that put up to 64 events in an entry.
 
--- The statements that append the packs of a query's events.
-CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams, binding pgevents_internal.binding, operation text) RETURNS text
+-- The statement that appends the packs of an operation's events.
+CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams,
+    binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $body$
 DECLARE
-    one_side constant text :=
-        'SELECT encoded.*, %L::"char" AS op FROM %s changed, pgevents.encode_%s(changed.*) encoded';
-    fills jsonb := jsonb_build_object('stream', stream.id, 'shape', stream.shape);
+    changed_rows constant text := CASE operation WHEN 'delete' THEN 'old_rows' ELSE 'new_rows' END;
+    fills jsonb := jsonb_build_object('stream', stream.id, 'shape', stream.shape, 'rows', changed_rows);
 BEGIN
     fills := fills || CASE operation
         WHEN 'update' THEN jsonb_build_object(
             'events', pgevents_internal.render(pgevents_internal.packed_updates_template(), fills),
-            'keys', 'ARRAY(SELECT unnest(array_agg(keys)))',
+            'event_keys', 'keys',
+            'pack_keys', 'ARRAY(SELECT unnest(array_agg(keys)))',
             'least_weight', $$CASE WHEN op = 'U' THEN 256 ELSE 16384 END$$)
         ELSE jsonb_build_object(
-            'events', CASE operation WHEN 'insert' THEN format(one_side, 'I', 'new_rows', stream.id)
-                                     ELSE format(one_side, 'D', 'old_rows', stream.id) END,
-            'keys', 'array_agg(key)',
+            'events', format(
+                'SELECT encoded.*, %L::"char" AS op FROM %s changed, pgevents.encode_%s(changed.*) encoded',
+                CASE operation WHEN 'insert' THEN 'I' ELSE 'D' END, changed_rows, stream.id),
+            'event_keys', 'ARRAY[key]',
+            'pack_keys', 'array_agg(key)',
             'least_weight', 256)
     END;
     -- PostgreSQL 14 prints some values of "char" as broken text, in which records cannot be told apart.
-    IF EXISTS (SELECT FROM pgevents_internal.element_types(binding.relid, binding.captured) WHERE oid = '"char"'::regtype) THEN
+    IF EXISTS (SELECT FROM pgevents_internal.element_types(binding.relid, binding.captured)
+        WHERE oid = '"char"'::regtype) THEN
         fills := fills || '{"least_weight": 16384}';
     END IF;
-    RETURN pgevents_internal.append_sql(stream.id, pgevents_internal.render(pgevents_internal.packs_template(), fills));
+    RETURN pgevents_internal.render(pgevents_internal.packs_template(), fills);
 END $body$;
 
-CREATE FUNCTION pgevents_internal.packed_functions_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS text
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.packed_functions_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS text LANGUAGE sql STABLE AS $$
     SELECT pgevents_internal.render(pgevents_internal.packed_capture_template(), jsonb_build_object(
         'stream', stream.id,
         'table', binding.relid::regclass,
@@ -3367,17 +3501,19 @@ LANGUAGE sql STABLE AS $$
         'columns', pgevents_internal.column_list('changed', binding.relid, binding.captured),
         'key', pgevents_internal.key_sql(stream.id, binding, 'changed'),
         'watched', CASE WHEN update_of = '{}' THEN 'NULL::text'
-                        ELSE format('ROW(%s)::text', pgevents_internal.column_list('changed', binding.relid, update_of)) END,
+                        ELSE format('ROW(%s)::text',
+                            pgevents_internal.column_list('changed', binding.relid, update_of)) END,
         'settings', (SELECT string_agg(DISTINCT 'SET ' || pin, ' ')
                      FROM pgevents_internal.printing_rules(binding.relid, binding.captured || binding.key, true)),
+        'ring', pgevents_internal.ring_sql(stream.id),
         'append_inserted', pgevents_internal.append_packs_sql(stream, binding, 'insert'),
         'append_deleted', pgevents_internal.append_packs_sql(stream, binding, 'delete'),
         'append_updated', pgevents_internal.append_packs_sql(stream, binding, 'update')))
     FROM pgevents_internal.update_of(stream, binding) update_of
 $$;
 
-CREATE FUNCTION pgevents_internal.create_packed_capture(stream pgevents.streams, binding pgevents_internal.binding) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_packed_capture(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     operation text;
 BEGIN
@@ -3397,7 +3533,8 @@ END $$;
 -- Streams and their shapes. Ids come from no sequence, which would change a sender's lastval() and
 -- would be left behind by logical replication.
 
-CREATE FUNCTION pgevents_internal.add_shape(stream integer, definition jsonb, columns text[], column_ids integer[], types text[])
+CREATE FUNCTION pgevents_internal.add_shape(stream integer, definition jsonb,
+    columns text[], column_ids integer[], types text[])
 RETURNS integer LANGUAGE plpgsql AS $$
 DECLARE
     new_id integer;
@@ -3420,11 +3557,13 @@ BEGIN
         PERFORM pgevents_internal.take_lock('new_stream');
         -- Entries can outlive their stream's row, and must not be taken for the new stream's.
         INSERT INTO pgevents.streams (id, name, definition)
-        SELECT greatest(max(id), (SELECT max(entry.stream) FROM pgevents.outbox entry), 0) + 1, stream_name, new_definition
+        SELECT greatest(max(id), (SELECT max(entry.stream) FROM pgevents.outbox entry), 0) + 1,
+            stream_name, new_definition
         FROM pgevents.streams
         ON CONFLICT (name) DO NOTHING RETURNING * INTO stream;
         IF FOUND AND new_definition IS NULL THEN
-            UPDATE pgevents.streams SET shape = pgevents_internal.add_shape(id, NULL, '{key,payload}', '{1,2}', '{text,text}')
+            UPDATE pgevents.streams
+            SET shape = pgevents_internal.add_shape(id, NULL, '{key,payload}', '{1,2}', '{text,text}')
             WHERE id = stream.id;
         END IF;
     END IF;
@@ -3442,14 +3581,16 @@ END $$;
 -- The ids of the columns that `binding` captures. A column that `previous` captured keeps its id
 -- under any name. One that was dropped and added again, or left the struct for a while, is known
 -- by its name.
-CREATE FUNCTION pgevents_internal.column_ids(stream pgevents.streams, previous pgevents_internal.binding, binding pgevents_internal.binding) RETURNS integer[]
+CREATE FUNCTION pgevents_internal.column_ids(stream pgevents.streams,
+    previous pgevents_internal.binding, binding pgevents_internal.binding) RETURNS integer[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     stream_id constant integer := stream.id;
     shape_id constant integer := stream.shape;
     names constant text[] := pgevents_internal.column_names(binding.relid, binding.captured);
     highest_id constant integer := (SELECT coalesce(max(column_id), 0)
-                                    FROM pgevents.shapes shape, unnest(column_ids) column_id WHERE shape.stream = stream_id);
+                                    FROM pgevents.shapes shape, unnest(column_ids) column_id
+                                    WHERE shape.stream = stream_id);
     previous_ids constant integer[] := (SELECT column_ids FROM pgevents.shapes WHERE id = shape_id);
     ids integer[] := ARRAY(
         SELECT CASE WHEN previous.relid = binding.relid THEN previous_ids[array_position(previous.captured, attnum)] END
@@ -3465,23 +3606,27 @@ BEGIN
 END $$;
 
 -- The stream's shape if it still fits its definition and the binding, or else a new one.
-CREATE FUNCTION pgevents_internal.shape_for(stream pgevents.streams, previous pgevents_internal.binding, binding pgevents_internal.binding) RETURNS integer
+CREATE FUNCTION pgevents_internal.shape_for(stream pgevents.streams,
+    previous pgevents_internal.binding, binding pgevents_internal.binding) RETURNS integer
 LANGUAGE plpgsql AS $$
 DECLARE
     shape_id constant integer := stream.shape;
     present pgevents.shapes := (SELECT shape FROM pgevents.shapes shape WHERE id = shape_id);
     columns text[] := pgevents_internal.column_names(binding.relid, binding.captured);
     ids integer[] := pgevents_internal.column_ids(stream, previous, binding);
-    types text[] := ARRAY(SELECT pgevents_internal.column_type_name(binding.relid, attnum) FROM unnest(binding.captured) attnum);
+    types text[] := ARRAY(SELECT pgevents_internal.column_type_name(binding.relid, attnum)
+        FROM unnest(binding.captured) attnum);
     -- With this type, SQL can take a record apart.
     fields_type text := 'pgevents.fields_' || cardinality(columns);
 BEGIN
-    IF (present.definition, present.columns, present.column_ids, present.types) = (stream.definition, columns, ids, types) THEN
+    IF (present.definition, present.columns, present.column_ids, present.types)
+        = (stream.definition, columns, ids, types) THEN
         RETURN present.id;
     END IF;
     IF to_regtype(fields_type) IS NULL THEN
         EXECUTE format('CREATE TYPE %s AS (%s); ALTER TYPE %1$s OWNER TO %3$s', fields_type,
-            (SELECT string_agg(format('f%s text', place), ', ') FROM generate_subscripts(columns, 1) place), pgevents_internal.owner());
+            (SELECT string_agg(format('f%s text', place), ', ') FROM generate_subscripts(columns, 1) place),
+                pgevents_internal.owner());
     END IF;
     RETURN pgevents_internal.add_shape(stream.id, stream.definition, columns, ids, types);
 END $$;
@@ -3493,9 +3638,11 @@ CREATE FUNCTION pgevents_internal.drop_triggers(stream_id integer, keep_conditio
 LANGUAGE sql AS $$
     SELECT pgevents_internal.take_lock('audit', stream_id);
     SELECT pgevents_internal.execute_all(ARRAY(
-        SELECT format('DROP TRIGGER %I ON %s', name, relid::regclass) FROM pgevents_internal.all_triggers() WHERE stream = stream_id
+        SELECT format('DROP TRIGGER %I ON %s', name, relid::regclass)
+        FROM pgevents_internal.all_triggers() WHERE stream = stream_id
         UNION ALL
-        SELECT format('DROP FUNCTION IF EXISTS %s CASCADE', oid::regprocedure) FROM pgevents_internal.functions_of(stream_id)
+        SELECT format('DROP FUNCTION IF EXISTS %s CASCADE', oid::regprocedure)
+        FROM pgevents_internal.functions_of(stream_id)
         WHERE NOT (keep_condition AND starts_with(proname, 'when_'))));
 $$;
 
@@ -3514,8 +3661,8 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- The triggers that both kinds of capture have.
-CREATE FUNCTION pgevents_internal.common_triggers_sql(stream pgevents.streams, binding pgevents_internal.binding) RETURNS SETOF text
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.common_triggers_sql(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS SETOF text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     create_trigger constant text := 'CREATE TRIGGER %I AFTER %s ON %s %s EXECUTE FUNCTION pgevents.%s';
     target constant regclass := binding.relid;
@@ -3524,11 +3671,13 @@ BEGIN
     -- It is never enabled. PostgreSQL keeps its list right through renames and dumps, and refuses
     -- to drop or retype a column in it.
     RETURN NEXT format(create_trigger, pgevents_internal.trigger_name(stream.id, 'columns'),
-        'UPDATE OF ' || pgevents_internal.column_list(NULL, binding.relid, pgevents_internal.listed_columns(binding)), target, '', 'never_called()');
+        'UPDATE OF ' || pgevents_internal.column_list(NULL, binding.relid, pgevents_internal.listed_columns(binding)),
+            target, '', 'never_called()');
 
     IF stream.definition -> 'on' ? 'truncate' THEN
         RETURN NEXT format(create_trigger, pgevents_internal.trigger_name(stream.id, 'truncate'), 'TRUNCATE', target,
-            format('WHEN (pgevents.capture_truncate(%s, %s, %s))', pgevents_internal.seal_sql('T'), stream.id, stream.shape),
+            format('WHEN (pgevents.capture_truncate(%s, %s, %s))', pgevents_internal.seal_sql('T'),
+                stream.id, stream.shape),
             'never_called()');
     END IF;
 
@@ -3551,7 +3700,8 @@ BEGIN
                       CASE job WHEN 'columns' THEN 'DISABLE' ELSE 'ENABLE ALWAYS' END, name)
         FROM pgevents_internal.triggers_of(stream.id, stream.relid)));
     PERFORM pgevents_internal.execute_all(ARRAY(
-        SELECT pgevents_internal.guard_sql(stream.id, leaf.relid) FROM pgevents_internal.leaves(stream) leaf JOIN pg_class class ON class.oid = leaf.relid
+        SELECT pgevents_internal.guard_sql(stream.id, leaf.relid)
+        FROM pgevents_internal.leaves(stream) leaf JOIN pg_class class ON class.oid = leaf.relid
         WHERE class.relkind = 'r' AND pg_has_role(class.relowner, 'USAGE')));
 END $$;
 
@@ -3569,14 +3719,15 @@ BEGIN
 END $$;
 
 -- Makes the triggers of a stream that has none, given its shape and its condition, and saves it.
-CREATE FUNCTION pgevents_internal.create_triggers(stream pgevents.streams, binding pgevents_internal.binding) RETURNS pgevents.streams
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.create_triggers(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS pgevents.streams LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     listed constant smallint[] := pgevents_internal.listed_columns(binding);
 BEGIN
     -- A table that has become unfit for `packed` is still captured, row by row.
-    stream.packed := stream.definition @> '{"packed": true}' AND pgevents_internal.unsupported_table_reason(binding.relid, true) IS NULL;
+    stream.packed := stream.definition @> '{"packed": true}'
+        AND pgevents_internal.unsupported_table_reason(binding.relid, true) IS NULL;
     stream.key_places := pgevents_internal.places_in(listed, binding.key);
     stream.condition_places := pgevents_internal.places_in(listed, binding.condition);
     stream.trigger_version := pgevents.version();
@@ -3611,23 +3762,26 @@ DECLARE
 BEGIN
     IF reason IS NOT NULL THEN
         PERFORM pgevents_internal.fail('not_set_up', format('cannot watch %s: %s', relid::regclass, reason),
-            CASE WHEN pgevents_internal.unsupported_table_reason(relid, false) IS NULL THEN 'Remove `packed` from #[pg_event].'
+            CASE WHEN pgevents_internal.unsupported_table_reason(relid, false) IS NULL
+                THEN 'Remove `packed` from #[pg_event].'
                  ELSE 'Watch an ordinary or partitioned table.' END);
     END IF;
 END $$;
 
 -- Replaces a stream's triggers with those that its definition asks for on its table. `previous` is
 -- what they were bound to.
-CREATE FUNCTION pgevents_internal.install_triggers(stream pgevents.streams, previous pgevents_internal.binding) RETURNS pgevents.streams
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.install_triggers(stream pgevents.streams, previous pgevents_internal.binding)
+RETURNS pgevents.streams LANGUAGE plpgsql AS $$
 DECLARE
     binding pgevents_internal.binding := ROW(stream.relid,
-        pgevents_internal.column_numbers(stream.relid, pgevents_internal.captured_columns(stream.relid, stream.definition)),
+        pgevents_internal.column_numbers(stream.relid,
+            pgevents_internal.captured_columns(stream.relid, stream.definition)),
         pgevents_internal.key_columns(stream.relid, stream.definition), '{}');
 BEGIN
     PERFORM pgevents_internal.require_supported(stream.relid, false);
     IF binding.captured = '{}' THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('table %s has none of the struct''s columns', stream.relid::regclass),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('table %s has none of the struct''s columns', stream.relid::regclass),
             'Check the table''s name and the fields'' names.');
     END IF;
 
@@ -3659,14 +3813,15 @@ END $$;
 
 -- The stream's definition with the names that its columns have now. One that was dropped leaves
 -- the capture as an optional one would.
-CREATE FUNCTION pgevents_internal.present_definition(stream pgevents.streams, binding pgevents_internal.binding) RETURNS jsonb
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.present_definition(stream pgevents.streams, binding pgevents_internal.binding)
+RETURNS jsonb LANGUAGE sql STABLE AS $$
     WITH renamed (name, present_name) AS (
         SELECT names.* FROM pgevents.shapes shape,
             unnest(shape.columns, pgevents_internal.column_names(binding.relid, binding.captured)) names
         WHERE shape.id = stream.shape
         UNION
-        SELECT * FROM unnest(pgevents_internal.strings(stream.definition -> 'key'), pgevents_internal.column_names(binding.relid, binding.key))
+        SELECT * FROM unnest(pgevents_internal.strings(stream.definition -> 'key'),
+            pgevents_internal.column_names(binding.relid, binding.key))
         WHERE stream.definition ? 'key'
     ), listed AS (
         SELECT list, coalesce(present_name, name) AS name, min(place) AS place
@@ -3687,7 +3842,8 @@ $$;
 CREATE FUNCTION pgevents_internal.rows_sql(stream pgevents.streams) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT format('SELECT ROW(%s)::text AS data, %s AS key FROM %s present WHERE %s',
-        pgevents_internal.column_list('present', binding.relid, binding.captured), pgevents_internal.key_sql(stream.id, binding, 'present'),
+        pgevents_internal.column_list('present', binding.relid, binding.captured),
+            pgevents_internal.key_sql(stream.id, binding, 'present'),
         binding.relid::regclass, pgevents_internal.match_sql(stream, binding, 'present'))
     FROM pgevents_internal.binding_of(stream) binding
 $$;
@@ -3702,7 +3858,8 @@ DECLARE
     problem text;
 BEGIN
     IF stream.definition IS NULL THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('%L is a topic, which has no current rows', stream.name), 'Start elsewhere.');
+        PERFORM pgevents_internal.fail('bad_argument',
+            format('%L is a topic, which has no current rows', stream.name), 'Start elsewhere.');
     END IF;
     IF EXISTS (SELECT FROM pg_class WHERE oid = stream.relid) THEN
         EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', stream.relid::regclass);
@@ -3724,7 +3881,8 @@ SET extra_float_digits = 1 SET lc_monetary = "C" SET bytea_output = hex AS $$
 DECLARE
     total numeric;
 BEGIN
-    EXECUTE format('SELECT sum(hashtextextended(data, 0)) FROM (%s) present', pgevents_internal.rows_sql(stream)) INTO total;
+    EXECUTE format('SELECT sum(hashtextextended(data, 0)) FROM (%s) present', pgevents_internal.rows_sql(stream))
+        INTO total;
     RETURN total;
 END $$;
 
@@ -3766,11 +3924,13 @@ BEGIN
 
     -- The struct may be following a rename, after which its old name is free for another table.
     UPDATE pgevents.streams
-    SET definition = definition || jsonb_build_object('schema', new_definition -> 'schema', 'table', new_definition -> 'table')
+    SET definition = definition
+        || jsonb_build_object('schema', new_definition -> 'schema', 'table', new_definition -> 'table')
     WHERE id = stream.id AND relid = target;
     stream := pgevents_internal.lock_and_audit(stream.id, target);
 
-    IF stream.shape IS NOT NULL AND (stream.relid IS DISTINCT FROM target OR pgevents_internal.trigger_problem(stream) IS NOT NULL) THEN
+    IF stream.shape IS NOT NULL
+        AND (stream.relid IS DISTINCT FROM target OR pgevents_internal.trigger_problem(stream) IS NOT NULL) THEN
         gap := 'changes were not captured for a time; the triggers are now in place again';
     ELSIF stream.definition ->> 'when' IS DISTINCT FROM new_definition ->> 'when' THEN
         gap := 'the `when` condition changed, and rows entered or left the stream with no event';
@@ -3839,7 +3999,8 @@ DECLARE
 BEGIN
     PERFORM pgevents_internal.check_name('message kind', kind);
     IF payloads IS NULL OR array_ndims(payloads) > 1 OR cardinality(keys) <> cardinality(payloads) THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'the payloads are not a plain array, or there are not as many keys',
+        PERFORM pgevents_internal.fail('bad_argument',
+            'the payloads are not a plain array, or there are not as many keys',
             'Pass an array of payloads, and either no keys or one for each.');
     END IF;
     FOREACH item IN ARRAY payloads LOOP
@@ -3854,15 +4015,16 @@ BEGIN
     END LOOP;
     FOREACH item IN ARRAY coalesce(keys, '{}') LOOP
         IF octet_length(item) > 1024 THEN
-            PERFORM pgevents_internal.fail('too_large', 'a message key is over the limit of 1024 bytes', 'Use a shorter key.');
+            PERFORM pgevents_internal.fail('too_large', 'a message key is over the limit of 1024 bytes',
+                'Use a shorter key.');
         END IF;
     END LOOP;
 END $$;
 
 -- Messages that enter their topic later: delayed ones, and those of schedules.
 
-CREATE FUNCTION pgevents_internal.post_message(topic integer, kind text, origin text, key text, payload text) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.post_message(topic integer, kind text, origin text, key text, payload text)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO pgevents.outbox (stream, shape, op, kind, origin, keys, data)
     SELECT id, shape, 'M', post_message.kind, post_message.origin,
@@ -3915,7 +4077,8 @@ BEGIN
         SELECT * FROM pgevents.delayed WHERE due <= now AND stream = ANY (locked) ORDER BY due, id LIMIT 1000
     LOOP
         DELETE FROM pgevents.delayed WHERE (due, id) = (message.due, message.id);
-        PERFORM pgevents_internal.post_message(message.stream, message.kind, message.origin, message.key, message.payload);
+        PERFORM pgevents_internal.post_message(message.stream, message.kind, message.origin,
+            message.key, message.payload);
         bytes := bytes + octet_length(message.payload);
         EXIT WHEN bytes > 16 << 20;
     END LOOP;
@@ -3971,29 +4134,33 @@ END $$;
 CREATE FUNCTION pgevents_internal.window_of(cursor pgevents.cursors) RETURNS pgevents_internal.window
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN ROW((pgevents_internal.history_by_id(cursor.history)).home, cursor.seen_snapshot, cursor.target_snapshot, cursor.after_seq);
+    RETURN ROW((pgevents_internal.history_by_id(cursor.history)).home, cursor.seen_snapshot,
+        cursor.target_snapshot, cursor.after_seq);
 END $$;
 
 -- Only a copy that has the very home of its original, and that `move_home` missed, can cause this.
 CREATE FUNCTION pgevents_internal.is_ahead(cursor pgevents.cursors, history pgevents.histories) RETURNS boolean
 LANGUAGE sql STABLE AS $$
     SELECT history.id IS NULL OR (history.end_snapshot IS NULL
-        AND pg_snapshot_xmax(coalesce(cursor.target_snapshot, cursor.seen_snapshot)) > pg_snapshot_xmax(pgevents_internal.end_of(history)))
+        AND pg_snapshot_xmax(coalesce(cursor.target_snapshot, cursor.seen_snapshot))
+            > pg_snapshot_xmax(pgevents_internal.end_of(history)))
 $$;
 
 -- Gives a cursor that is between windows its next one: the rest of its history, or if that is closed
 -- and read, the first later one that is not.
-CREATE FUNCTION pgevents_internal.open_window(consumer pgevents.consumers, cursor pgevents.cursors) RETURNS pgevents.cursors
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.open_window(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS pgevents.cursors LANGUAGE plpgsql STABLE AS $$
 DECLARE
     history pgevents.histories := pgevents_internal.history_by_id(cursor.history);
 BEGIN
     IF pgevents_internal.is_ahead(cursor, history) THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('the cursor of consumer %L is ahead of this server', consumer.name),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('the cursor of consumer %L is ahead of this server', consumer.name),
             'Run `pgevents repair`.');
     END IF;
     WHILE history.end_snapshot IS NOT NULL
-        AND NOT pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot, history.end_snapshot)
+        AND NOT pgevents_internal.has_entries(consumer.streams, history.home,
+            cursor.seen_snapshot, history.end_snapshot)
     LOOP
         history := pgevents_internal.next_history(history);
         cursor.history := history.id;
@@ -4004,8 +4171,8 @@ BEGIN
 END $$;
 
 -- The cursor after the event numbered `last_seq`, which may be its window's last.
-CREATE FUNCTION pgevents_internal.advanced(cursor pgevents.cursors, last_seq bigint, ends_window boolean) RETURNS pgevents.cursors
-LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE FUNCTION pgevents_internal.advanced(cursor pgevents.cursors, last_seq bigint, ends_window boolean)
+RETURNS pgevents.cursors LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
     IF ends_window THEN
         cursor.seen_snapshot := cursor.target_snapshot;
@@ -4018,10 +4185,13 @@ BEGIN
 END $$;
 
 -- The consumer's events in some entries, after its cursor and through `last_seq`, with their positions.
-CREATE FUNCTION pgevents_internal.events_after(consumer pgevents.consumers, cursor pgevents.cursors, tids tid[], last_seq bigint)
+CREATE FUNCTION pgevents_internal.events_after(consumer pgevents.consumers,
+    cursor pgevents.cursors, tids tid[], last_seq bigint)
 RETURNS pgevents.event[] LANGUAGE plpgsql AS $$
 DECLARE
-    position_format constant text := pgevents_internal.position_format(pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history)), pgevents_internal.window_of(cursor));
+    position_format constant text :=
+        pgevents_internal.position_format(pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history)),
+            pgevents_internal.window_of(cursor));
 BEGIN
     RETURN ARRAY(
         SELECT ROW(seq, xid, at, stream, shape, op, kind, origin, data, key, old_key,
@@ -4065,7 +4235,8 @@ BEGIN
     WITH queued AS (
         INSERT INTO pgevents.queue
             (consumer, partition_number, seq, xid, at, stream, shape, op, kind, origin, data, key, old_key, position)
-        SELECT reader.id, pgevents_internal.partition_for(event.key, event.seq, reader.partitions), event.* FROM unnest(events) event
+        SELECT reader.id, pgevents_internal.partition_for(event.key, event.seq, reader.partitions), event.*
+        FROM unnest(events) event
         RETURNING id)
     SELECT coalesce(array_agg(id), '{}') INTO ids FROM queued;
     RETURN ids;
@@ -4094,27 +4265,31 @@ END $$;
 
 -- A key's first `count` events from `first_id` on, and perhaps some later ones. Each half is one
 -- short walk along an index, however many events the key has.
-CREATE FUNCTION pgevents_internal.next_of_key(consumer_id integer, wanted bigint, first_id bigint, count bigint) RETURNS TABLE (id bigint)
-LANGUAGE sql STABLE AS $$
-    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id ORDER BY id LIMIT count)
+CREATE FUNCTION pgevents_internal.next_of_key(consumer_id integer, wanted bigint, first_id bigint, count bigint)
+RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
+    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id
+        ORDER BY id LIMIT count)
     UNION ALL
-    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id ORDER BY id LIMIT count)
+    (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id
+        ORDER BY id LIMIT count)
 $$;
 
 -- A key's last event from `first_id` on and before `before_id`, or NULL.
-CREATE FUNCTION pgevents_internal.previous_of_key(consumer_id integer, wanted bigint, first_id bigint, before_id bigint) RETURNS TABLE (id bigint)
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.previous_of_key(consumer_id integer, wanted bigint, first_id bigint, before_id bigint)
+RETURNS TABLE (id bigint) LANGUAGE sql STABLE AS $$
     SELECT greatest(
-        (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND key = wanted AND id >= first_id AND id < before_id
+        (SELECT id FROM pgevents.queue
+            WHERE consumer = consumer_id AND key = wanted AND id >= first_id AND id < before_id
          ORDER BY id DESC LIMIT 1),
-        (SELECT id FROM pgevents.queue WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id AND id < before_id
+        (SELECT id FROM pgevents.queue
+            WHERE consumer = consumer_id AND old_key = wanted AND id >= first_id AND id < before_id
          ORDER BY id DESC LIMIT 1))
 $$;
 
 -- The events through `last_id` that must wait for the one at `first_id`: by a chain of keys, or
 -- because a barrier does.
-CREATE FUNCTION pgevents_internal.dependent_events(consumer_id integer, first_id bigint, last_id bigint) RETURNS bigint[]
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.dependent_events(consumer_id integer, first_id bigint, last_id bigint)
+RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
 DECLARE
     barrier constant bigint := pgevents_internal.next_barrier(consumer_id, first_id);
 BEGIN
@@ -4123,7 +4298,8 @@ BEGIN
             SELECT first_id
             UNION
             SELECT later.id FROM chain,
-                LATERAL (SELECT key, old_key FROM pgevents.queue WHERE consumer = consumer_id AND id = chain.id OFFSET 0) link,
+                LATERAL (SELECT key, old_key FROM pgevents.queue
+                    WHERE consumer = consumer_id AND id = chain.id OFFSET 0) link,
                 unnest(ARRAY[link.key, link.old_key]) keys (key),
                 pgevents_internal.next_of_key(consumer_id, keys.key, chain.id + 1, 1) later
             WHERE later.id <= last_id)
@@ -4160,7 +4336,8 @@ BEGIN
     RETURN EXISTS (
         SELECT FROM pgevents.outbox entry
         WHERE entry.ctid = ANY (tids) AND (entry.op = 'T' OR EXISTS (
-            SELECT FROM unnest(entry.keys) keys (key), pgevents_internal.next_of_key(cursor.consumer, keys.key, cursor.queue_start, 1))));
+            SELECT FROM unnest(pgevents_internal.entry_keys(entry.keys, entry.op, entry.data, entry.stream)) keys (key),
+                pgevents_internal.next_of_key(cursor.consumer, keys.key, cursor.queue_start, 1))));
 END $$;
 
 CREATE FUNCTION pgevents_internal.load_queued_page(consumer_id integer, ids bigint[]) RETURNS pgevents.page
@@ -4180,8 +4357,8 @@ END $$;
 
 -- Of the partitions that are not leased, the one with the oldest event before `before_id` that is
 -- not known to be waiting.
-CREATE FUNCTION pgevents_internal.free_partition(reader pgevents.consumers, cursor pgevents.cursors, before_id bigint) RETURNS integer
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.free_partition(reader pgevents.consumers, cursor pgevents.cursors, before_id bigint)
+RETURNS integer LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
         SELECT number FROM generate_series(0, reader.partitions - 1) number, LATERAL (
@@ -4246,7 +4423,8 @@ BEGIN
 END $$;
 
 -- The next batch from the queue. `ids` is NULL if nothing can go out.
-CREATE FUNCTION pgevents_internal.next_queued_batch(reader pgevents.consumers, cursor pgevents.cursors, max_events integer, max_bytes integer,
+CREATE FUNCTION pgevents_internal.next_queued_batch(reader pgevents.consumers,
+    cursor pgevents.cursors, max_events integer, max_bytes integer,
     OUT number integer, OUT ids bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -4276,7 +4454,8 @@ END $$;
 CREATE FUNCTION pgevents_internal.has_expired(lease pgevents.lease) RETURNS boolean
 LANGUAGE sql AS $$
     SELECT lease.expires_at < clock_timestamp() OR coalesce(
-        lease.holder_pid <> pg_backend_pid() AND pg_try_advisory_xact_lock_shared(pgevents_internal.lock_class('holder'), lease.holder_pid),
+        lease.holder_pid <> pg_backend_pid()
+            AND pg_try_advisory_xact_lock_shared(pgevents_internal.lock_class('holder'), lease.holder_pid),
         false)
 $$;
 
@@ -4297,7 +4476,8 @@ BEGIN
             RETURN lease;
         END IF;
     END LOOP;
-    PERFORM pgevents_internal.fail('lease_lost', 'the batch is settled, or its lease ran out and another worker took it over',
+    PERFORM pgevents_internal.fail('lease_lost',
+        'the batch is settled, or its lease ran out and another worker took it over',
         'Roll back and receive again. If handling takes long, ask for a longer lease.');
 END $$;
 
@@ -4319,8 +4499,8 @@ END $$;
 
 -- Moves a batch that was read straight from the outbox into the queue, where its events can be
 -- settled one by one.
-CREATE FUNCTION pgevents_internal.queue_batch(consumer pgevents.consumers, cursor pgevents.cursors, batch uuid) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.queue_batch(consumer pgevents.consumers, cursor pgevents.cursors, batch uuid)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     no_byte_limit constant integer := 2147483647;
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
@@ -4329,8 +4509,10 @@ BEGIN
     IF lease.from_queue THEN
         RETURN cursor;
     END IF;
-    tids := (pgevents_internal.select_page(consumer.streams, pgevents_internal.window_of(cursor), lease.max_events, no_byte_limit)).tids;
-    lease.queue_ids := pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, tids, lease.last_seq));
+    tids := (pgevents_internal.select_page(consumer.streams, pgevents_internal.window_of(cursor),
+        lease.max_events, no_byte_limit)).tids;
+    lease.queue_ids :=
+        pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, tids, lease.last_seq));
     lease.from_queue := true;
     RETURN pgevents_internal.with_lease(pgevents_internal.advanced(cursor, lease.last_seq, lease.ends_window), lease);
 END $$;
@@ -4352,8 +4534,8 @@ BEGIN
 END $$;
 
 -- Acknowledges the batch's events through the one with this number. The rest stay leased.
-CREATE FUNCTION pgevents_internal.acknowledge_through(cursor pgevents.cursors, batch uuid, through_seq bigint) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.acknowledge_through(cursor pgevents.cursors, batch uuid, through_seq bigint)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
     count integer;
@@ -4426,7 +4608,8 @@ END $$;
 
 -- Takes an event that will come again out of its batch, with the batch's later events that must
 -- wait for it. `held` has their ids in the queue.
-CREATE FUNCTION pgevents_internal.withdraw(INOUT cursor pgevents.cursors, batch uuid, event_id bigint, OUT held bigint[])
+CREATE FUNCTION pgevents_internal.withdraw(INOUT cursor pgevents.cursors, batch uuid,
+    event_id bigint, OUT held bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := pgevents_internal.lease_of(cursor, batch);
@@ -4442,7 +4625,8 @@ BEGIN
 END $$;
 
 -- Fails one event of a batch, and saves the cursor. A dead letter holds nothing back.
-CREATE FUNCTION pgevents_internal.fail_event(consumer pgevents.consumers, batch uuid, event_seq bigint, cause text, may_retry boolean,
+CREATE FUNCTION pgevents_internal.fail_event(consumer pgevents.consumers, batch uuid,
+    event_seq bigint, cause text, may_retry boolean,
     OUT is_dead boolean, OUT held bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -4451,7 +4635,8 @@ DECLARE
     event_id constant bigint := pgevents_internal.leased_id(consumer.id, lease, event_seq);
     outcome record;
 BEGIN
-    outcome := pgevents_internal.count_failure(consumer, cursor, event_id, coalesce(cause, 'no reason given'), may_retry IS NOT FALSE);
+    outcome := pgevents_internal.count_failure(consumer, cursor, event_id,
+        coalesce(cause, 'no reason given'), may_retry IS NOT FALSE);
     is_dead := outcome.is_dead;
     IF is_dead THEN
         held := '{}';
@@ -4472,8 +4657,8 @@ $$;
 
 -- Takes back the batch of a worker that died. Any of its events may be the cause, so each goes out
 -- alone from now on, and only one that fails alone can become a dead letter.
-CREATE FUNCTION pgevents_internal.reclaim(reader pgevents.consumers, cursor pgevents.cursors, batch uuid) RETURNS pgevents.cursors
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.reclaim(reader pgevents.consumers, cursor pgevents.cursors, batch uuid)
+RETURNS pgevents.cursors LANGUAGE plpgsql AS $$
 DECLARE
     cause constant text := 'its worker died, or held it for longer than the lease';
     ids bigint[];
@@ -4497,6 +4682,7 @@ END $$;
 CREATE TYPE pgevents_internal.outcome AS ENUM (
     'from_queue',  -- the batch is the lease's `queue_ids`
     'from_outbox', -- the batch is the events of `tids` after the cursor, through the lease's `last_seq`
+    'held',        -- the batch is the range of the outbox that the worker has already read
     'progress',    -- the cursor moved with nothing to hand out yet, so search again
     'nothing'
 );
@@ -4505,6 +4691,37 @@ CREATE TYPE pgevents_internal.outcome AS ENUM (
 CREATE TYPE pgevents_internal.delivery AS (
     outcome pgevents_internal.outcome, cursor pgevents.cursors, lease pgevents.lease, tids tid[], reclaimed uuid[]
 );
+
+-- A page that a worker has read ahead with `read_page`: where it began, and how far it went.
+CREATE TYPE pgevents_internal.held_range AS (
+    streams integer[], epoch text, seen pg_snapshot, target pg_snapshot, after_seq bigint,
+    last_seq bigint, ends_window boolean
+);
+
+-- Whether the consumer's batches are the very pages that a live reader of its streams would get.
+CREATE FUNCTION pgevents_internal.reads_whole_pages(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN consumer.partitions = 1 AND consumer.kinds = '{}'
+       AND pgevents_internal.first_queued(cursor) IS NULL;
+END $$;
+
+-- Whether the range is what a search would find. The worker is believed about its end, since a
+-- worker may in any case acknowledge events that it has not handled.
+CREATE FUNCTION pgevents_internal.is_next_batch(consumer pgevents.consumers, cursor pgevents.cursors,
+    held pgevents_internal.held_range) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF (held.after_seq = cursor.after_seq AND held.last_seq > held.after_seq AND held.ends_window IS NOT NULL
+        AND held.seen::text = cursor.seen_snapshot::text AND held.target::text = cursor.target_snapshot::text
+        AND held.streams @> consumer.streams AND held.streams <@ consumer.streams) IS NOT TRUE
+    THEN
+        RETURN false;
+    END IF;
+    RETURN pgevents_internal.has_room(consumer, cursor)
+       AND pgevents_internal.reads_whole_pages(consumer, cursor)
+       AND held.epoch = pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history));
+END $$;
 
 CREATE FUNCTION pgevents_internal.has_work(consumer pgevents.consumers) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -4533,12 +4750,14 @@ BEGIN
     END IF;
 
     history := pgevents_internal.history_by_id(cursor.history);
-    RETURN cursor.target_snapshot IS NOT NULL OR history.end_snapshot IS NOT NULL OR pgevents_internal.is_ahead(cursor, history)
-        OR pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot, pgevents_internal.current_snapshot());
+    RETURN cursor.target_snapshot IS NOT NULL OR history.end_snapshot IS NOT NULL
+        OR pgevents_internal.is_ahead(cursor, history)
+        OR pgevents_internal.has_entries(consumer.streams, history.home, cursor.seen_snapshot,
+            pgevents_internal.current_snapshot());
 END $$;
 
-CREATE FUNCTION pgevents_internal.reclaim_expired(consumer pgevents.consumers, delivery pgevents_internal.delivery) RETURNS pgevents_internal.delivery
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.reclaim_expired(consumer pgevents.consumers, delivery pgevents_internal.delivery)
+RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease;
 BEGIN
@@ -4551,7 +4770,8 @@ BEGIN
 END $$;
 
 -- Reads the next page of the outbox, which is the batch, or goes to the queue, or is skipped.
-CREATE FUNCTION pgevents_internal.search_outbox(consumer pgevents.consumers, delivery pgevents_internal.delivery, has_queue boolean, max_bytes integer)
+CREATE FUNCTION pgevents_internal.search_outbox(consumer pgevents.consumers,
+    delivery pgevents_internal.delivery, has_queue boolean, max_bytes integer)
 RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     cursor pgevents.cursors := delivery.cursor;
@@ -4575,14 +4795,16 @@ BEGIN
         page.tids := (SELECT array_agg(ctid) FROM pgevents.outbox
                       WHERE ctid = ANY (page.tids) AND pgevents_internal.reads_kind(consumer, stream, kind));
     END IF;
-    IF page.tids IS NOT NULL AND consumer.partitions = 1 AND NOT (has_queue AND pgevents_internal.meets_queue(cursor, page.tids)) THEN
+    IF page.tids IS NOT NULL AND consumer.partitions = 1
+        AND NOT (has_queue AND pgevents_internal.meets_queue(cursor, page.tids)) THEN
         lease.last_seq := page.last_seq;
         lease.ends_window := page.ends_window;
         RETURN ROW('from_outbox', cursor, lease, page.tids, delivery.reclaimed)::pgevents_internal.delivery;
     END IF;
 
     IF page.tids IS NOT NULL THEN
-        PERFORM pgevents_internal.enqueue(consumer, pgevents_internal.events_after(consumer, cursor, page.tids, page.last_seq));
+        PERFORM pgevents_internal.enqueue(consumer,
+            pgevents_internal.events_after(consumer, cursor, page.tids, page.last_seq));
     END IF;
     delivery.cursor := pgevents_internal.advanced(cursor, page.last_seq, page.ends_window);
     delivery.outcome := 'progress';
@@ -4590,7 +4812,8 @@ BEGIN
 END $$;
 
 -- One step of the search. Nothing passes a barrier in the queue.
-CREATE FUNCTION pgevents_internal.search(consumer pgevents.consumers, delivery pgevents_internal.delivery, max_bytes integer) RETURNS pgevents_internal.delivery
+CREATE FUNCTION pgevents_internal.search(consumer pgevents.consumers,
+    delivery pgevents_internal.delivery, max_bytes integer) RETURNS pgevents_internal.delivery
 LANGUAGE plpgsql AS $$
 DECLARE
     lease pgevents.lease := delivery.lease;
@@ -4619,9 +4842,10 @@ END $$;
 
 -- Leases the next batch, if there is one, and saves the cursor if it changed. Other workers wait for
 -- the consumer's lock meanwhile, so a long search ends in 'progress' and is made in several calls.
-CREATE FUNCTION pgevents_internal.lease_batch(consumer pgevents.consumers, batch uuid, max_events integer, max_bytes integer,
-    duration interval, holder_pid integer) RETURNS pgevents_internal.delivery
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.lease_batch(consumer pgevents.consumers, batch uuid,
+    max_events integer, max_bytes integer,
+    duration interval, holder_pid integer, held pgevents_internal.held_range DEFAULT NULL)
+RETURNS pgevents_internal.delivery LANGUAGE plpgsql AS $$
 DECLARE
     pause_at constant timestamptz := clock_timestamp() + interval '100 ms';
     cursor pgevents.cursors := pgevents_internal.cursor_of(consumer.id);
@@ -4640,16 +4864,25 @@ BEGIN
     lease.partition_number := 0;
     lease.from_queue := false;
 
-    delivery := pgevents_internal.reclaim_expired(consumer, ROW('nothing', cursor, lease, NULL, NULL)::pgevents_internal.delivery);
+    delivery := pgevents_internal.reclaim_expired(consumer,
+        ROW('nothing', cursor, lease, NULL, NULL)::pgevents_internal.delivery);
     changed := delivery.reclaimed IS NOT NULL;
-    LOOP
-        delivery := pgevents_internal.search(consumer, delivery, max_bytes);
-        changed := changed OR delivery.outcome <> 'nothing';
-        EXIT WHEN delivery.outcome <> 'progress' OR clock_timestamp() > pause_at;
-    END LOOP;
+    IF pgevents_internal.is_next_batch(consumer, delivery.cursor, held) THEN
+        lease.last_seq := held.last_seq;
+        lease.ends_window := held.ends_window;
+        delivery.lease := lease;
+        delivery.outcome := 'held';
+        changed := true;
+    ELSE
+        LOOP
+            delivery := pgevents_internal.search(consumer, delivery, max_bytes);
+            changed := changed OR delivery.outcome <> 'nothing';
+            EXIT WHEN delivery.outcome <> 'progress' OR clock_timestamp() > pause_at;
+        END LOOP;
+    END IF;
 
     cursor := delivery.cursor;
-    IF delivery.outcome IN ('from_queue', 'from_outbox') THEN
+    IF delivery.outcome IN ('from_queue', 'from_outbox', 'held') THEN
         lease := delivery.lease;
         lease.expires_at := clock_timestamp() + duration;
         cursor.leases := cursor.leases || lease;
@@ -4705,17 +4938,19 @@ LANGUAGE sql AS $$
 $$;
 
 -- The part of `expired` that every consumer of the stream has passed.
-CREATE FUNCTION pgevents_internal.cleanup_target(stream_id integer, history pgevents.histories, expired pg_snapshot) RETURNS pg_snapshot
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.cleanup_target(stream_id integer, history pgevents.histories, expired pg_snapshot)
+RETURNS pg_snapshot LANGUAGE plpgsql STABLE AS $$
 DECLARE
     cursor pgevents.cursors;
     theirs pgevents.histories;
 BEGIN
     FOR cursor IN
-        SELECT live.* FROM pgevents.consumers reader, pgevents_internal.cursor_of(reader.id) live WHERE stream_id = ANY (reader.streams)
+        SELECT live.* FROM pgevents.consumers reader, pgevents_internal.cursor_of(reader.id) live
+        WHERE stream_id = ANY (reader.streams)
     LOOP
         theirs := pgevents_internal.history_by_id(cursor.history);
-        IF pgevents_internal.is_ahead(cursor, theirs) OR (theirs.position, theirs.id) < (history.position, history.id) THEN
+        IF pgevents_internal.is_ahead(cursor, theirs)
+            OR (theirs.position, theirs.id) < (history.position, history.id) THEN
             RETURN pgevents_internal.empty_snapshot();
         ELSIF theirs.id = history.id THEN
             expired := pgevents_internal.in_both(expired, cursor.seen_snapshot);
@@ -4738,10 +4973,12 @@ DECLARE
         SELECT id FROM generate_series(greatest(newest - 256, 1), newest) id WHERE id % 4294967296 <> 0
         EXCEPT SELECT unnest(removed));
 BEGIN
-    RETURN pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest), ARRAY(SELECT pg_snapshot_xip(target)) || hidden::text::xid8[]);
+    RETURN pgevents_internal.make_snapshot(pgevents_internal.next_xid(newest),
+        ARRAY(SELECT pg_snapshot_xip(target)) || hidden::text::xid8[]);
 END $$;
 
-CREATE FUNCTION pgevents_internal.remove_entries(INOUT progress pgevents.cleanup_progress, tids tid[], OUT entries bigint)
+CREATE FUNCTION pgevents_internal.remove_entries(INOUT progress pgevents.cleanup_progress,
+    tids tid[], OUT entries bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     xids bigint[];
@@ -4762,15 +4999,17 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION pgevents_internal.cleanup_progress_of(stream_id integer, within pgevents.histories) RETURNS pgevents.cleanup_progress
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.cleanup_progress_of(stream_id integer, within pgevents.histories)
+RETURNS pgevents.cleanup_progress LANGUAGE sql STABLE AS $$
     SELECT coalesce(
         (SELECT progress FROM pgevents.cleanup_progress progress WHERE stream = stream_id AND history = within.id),
-        ROW(stream_id, within.id, within.start_snapshot, NULL, 0, pgevents_internal.empty_snapshot(), NULL, NULL)::pgevents.cleanup_progress)
+        ROW(stream_id, within.id, within.start_snapshot, NULL, 0, pgevents_internal.empty_snapshot(),
+            NULL, NULL)::pgevents.cleanup_progress)
 $$;
 
 -- Removes the next page of one history of a stream, and returns how many entries that was.
-CREATE FUNCTION pgevents_internal.sweep(stream_id integer, within pgevents.histories, expired pg_snapshot, max_events integer) RETURNS bigint
+CREATE FUNCTION pgevents_internal.sweep(stream_id integer, within pgevents.histories,
+    expired pg_snapshot, max_events integer) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     progress pgevents.cleanup_progress := pgevents_internal.cleanup_progress_of(stream_id, within);
@@ -4785,7 +5024,8 @@ BEGIN
             progress.target_snapshot := pgevents_internal.cleanup_target(stream_id, within, expired);
         END IF;
         page := pgevents_internal.select_page(ARRAY[stream_id],
-            ROW(within.home, progress.seen_snapshot, progress.target_snapshot, progress.after_seq), max_events, 64 << 20);
+            ROW(within.home, progress.seen_snapshot, progress.target_snapshot, progress.after_seq),
+                max_events, 64 << 20);
         IF page.tids IS NULL AND progress.after_seq = 0 THEN
             RETURN 0;
         END IF;
@@ -4814,7 +5054,8 @@ CREATE FUNCTION pgevents_internal.parse_sources(sources jsonb, OUT streams integ
 LANGUAGE plpgsql AS $$
 BEGIN
     IF jsonb_typeof(sources) IS DISTINCT FROM 'array' OR sources = '[]' THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'a consumer needs a list of sources', 'Name at least one stream or topic.');
+        PERFORM pgevents_internal.fail('bad_argument', 'a consumer needs a list of sources',
+            'Name at least one stream or topic.');
     END IF;
     IF jsonb_path_exists(sources, 'strict $[*] ? (exists(@.kinds)).kinds
         ? (@.type() != "array" || @.size() == 0 || exists(@[*] ? (@.type() != "string")))')
@@ -4842,7 +5083,8 @@ END $$;
 
 CREATE FUNCTION pgevents_internal.check_keys(stream_ids integer[], partitions integer) RETURNS void
 LANGUAGE sql AS $$
-    SELECT pgevents_internal.fail('not_set_up', format('partitions need a key, and the table of stream %L has no primary key', name),
+    SELECT pgevents_internal.fail('not_set_up',
+        format('partitions need a key, and the table of stream %L has no primary key', name),
                   'Add a primary key, or name the key with #[pg_event(key(...))].')
     FROM pgevents.streams WHERE id = ANY (stream_ids) AND key_places = '{}' AND partitions > 1
 $$;
@@ -4861,15 +5103,18 @@ DECLARE
     taken pg_snapshot;
 BEGIN
     -- With no table, this refuses the first topic.
-    tables := ARRAY(SELECT pgevents_internal.lock_rows(id) FROM unnest(coalesce(nullif(table_ids, '{}'), consumer.streams)) id);
+    tables := ARRAY(SELECT pgevents_internal.lock_rows(id)
+        FROM unnest(coalesce(nullif(table_ids, '{}'), consumer.streams)) id);
     SELECT string_agg(format($$SELECT %1$s AS stream, %2$s AS shape, 'C'::"char" AS op, data, key FROM (%3$s) present
-                               UNION ALL SELECT %1$s, %2$s, 'R', '', NULL$$, id, shape, pgevents_internal.rows_sql(stream)), ' UNION ALL ')
+                               UNION ALL SELECT %1$s, %2$s, 'R', '', NULL$$, id, shape,
+                                   pgevents_internal.rows_sql(stream)), ' UNION ALL ')
     INTO rows_sql FROM unnest(tables) stream;
 
     EXECUTE format($$
         WITH queued AS (
             INSERT INTO pgevents.queue (consumer, partition_number, seq, xid, at, stream, shape, op, data, key)
-            SELECT $1, pgevents_internal.partition_for(key, 0, $2), pgevents.next_number(), '0', now(), stream, shape, op, data, key
+            SELECT $1, pgevents_internal.partition_for(key, 0, $2), pgevents.next_number(),
+                '0', now(), stream, shape, op, data, key
             FROM (%s) present)
         SELECT pgevents_internal.current_snapshot()$$, rows_sql)
     INTO taken USING consumer.id, consumer.partitions;
@@ -4877,8 +5122,8 @@ BEGIN
 END $body$;
 
 -- The history and window of 'now', 'oldest', 'current_rows' or a position.
-CREATE FUNCTION pgevents_internal.starting_point(consumer pgevents.consumers, start text) RETURNS pgevents_internal.resumption
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.starting_point(consumer pgevents.consumers, start text)
+RETURNS pgevents_internal.resumption LANGUAGE plpgsql AS $$
 DECLARE
     history pgevents.histories := pgevents_internal.present_history();
     seen pg_snapshot;
@@ -4893,7 +5138,8 @@ BEGIN
     WHEN start LIKE '%:%' THEN
         RETURN pgevents_internal.resume(consumer.streams, pgevents_internal.parse_position(start));
     ELSE
-        PERFORM pgevents_internal.fail('bad_argument', format('unknown start %L', start), 'Use now, oldest, current_rows or a position.');
+        PERFORM pgevents_internal.fail('bad_argument', format('unknown start %L', start),
+            'Use now, oldest, current_rows or a position.');
     END CASE;
     RETURN ROW(history, ROW(history.home, seen, NULL, 0), NULL)::pgevents_internal.resumption;
 END $$;
@@ -4909,7 +5155,8 @@ BEGIN
     DELETE FROM pgevents.queue WHERE consumer = reader.id;
     point := pgevents_internal.starting_point(reader, start);
     IF point.gap IS NOT NULL THEN
-        PERFORM pgevents_internal.fail('events_gone', point.gap, 'Start from the oldest event or from the current rows.');
+        PERFORM pgevents_internal.fail('events_gone', point.gap,
+            'Start from the oldest event or from the current rows.');
     END IF;
 
     cursor.history := (point.history).id;
@@ -4921,7 +5168,8 @@ BEGIN
 END $$;
 
 -- Applies the settings that are given, if any differs.
-CREATE FUNCTION pgevents_internal.configure_consumer(reader pgevents.consumers, new_attempts integer, new_delay interval, new_partitions integer)
+CREATE FUNCTION pgevents_internal.configure_consumer(reader pgevents.consumers,
+    new_attempts integer, new_delay interval, new_partitions integer)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF (new_attempts <> reader.max_attempts OR new_delay <> reader.retry_delay OR new_partitions <> reader.partitions)
@@ -4953,9 +5201,11 @@ $$;
 -- Whether to_jsonb does more than print the type, by code that only a superuser can have chosen.
 CREATE FUNCTION pgevents_internal.has_trusted_json(type oid) RETURNS boolean
 LANGUAGE sql STABLE AS $$
-    SELECT type = ANY ('{bool,int2,int4,int8,float4,float8,numeric,date,timestamp,timestamptz,json,jsonb,bytea}'::regtype[])
+    SELECT type = ANY (
+        '{bool,int2,int4,int8,float4,float8,numeric,date,timestamp,timestamptz,json,jsonb,bytea}'::regtype[])
         OR (typtype = 'b' AND (SELECT rolsuper FROM pg_roles WHERE oid = typowner) AND (
-                typdelim <> ',' OR EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (type, 'json'::regtype))))
+                typdelim <> ',' OR EXISTS (SELECT FROM pg_cast
+                    WHERE (castsource, casttarget) = (type, 'json'::regtype))))
     FROM pg_type WHERE oid = type
 $$;
 
@@ -4966,10 +5216,12 @@ DECLARE
     element constant oid := pgevents_internal.element_type(type);
     innermost constant oid := coalesce(element, type);
 BEGIN
-    IF (SELECT typtype FROM pg_type WHERE oid = innermost) = 'c' OR pgevents_internal.element_type(innermost) IS NOT NULL THEN
+    IF (SELECT typtype FROM pg_type WHERE oid = innermost) = 'c'
+        OR pgevents_internal.element_type(innermost) IS NOT NULL THEN
         RETURN NULL;
     END IF;
-    RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1) ELSE 'text' END,
+    RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1)
+        ELSE 'text' END,
                   CASE WHEN element IS NOT NULL THEN '[]' END);
 END $$;
 
@@ -4992,7 +5244,8 @@ BEGIN
     IF jsonb_typeof(value) = 'null' THEN
         RETURN value;
     ELSIF jsonb_typeof(value) = 'array' THEN
-        RETURN (SELECT coalesce(jsonb_agg(pgevents_internal.value_as_json(item, type)), '[]') FROM jsonb_array_elements(value) item);
+        RETURN (SELECT coalesce(jsonb_agg(pgevents_internal.value_as_json(item, type)), '[]')
+            FROM jsonb_array_elements(value) item);
     ELSIF cast_to IS NOT NULL THEN
         EXECUTE format('SELECT to_jsonb($1::%s)', cast_to) INTO converted USING printed;
         RETURN converted;
@@ -5000,7 +5253,8 @@ BEGIN
         RETURN pgevents_internal.value_as_json(to_jsonb(printed::text[]), pgevents_internal.element_type(type));
     END IF;
 
-    SELECT coalesce(jsonb_object_agg(attname, pgevents_internal.value_as_json(to_jsonb(fields[place]), pgevents_internal.base_type(atttypid))), '{}')
+    SELECT coalesce(jsonb_object_agg(attname,
+        pgevents_internal.value_as_json(to_jsonb(fields[place]), pgevents_internal.base_type(atttypid))), '{}')
     INTO converted
     FROM pgevents_internal.record_fields(printed) fields, (
         SELECT attname, atttypid, row_number() OVER (ORDER BY attnum) AS place FROM pg_attribute
@@ -5065,7 +5319,8 @@ EXCEPTION WHEN data_exception OR syntax_error_or_access_rule_violation OR progra
     ELSIF half = 0 THEN
         RETURN pgevents_internal.records_as_json(shape, NULL, records);
     END IF;
-    RETURN pgevents_internal.records_as_json(shape, types, records[:half]) || pgevents_internal.records_as_json(shape, types, records[half + 1:]);
+    RETURN pgevents_internal.records_as_json(shape, types, records[:half])
+        || pgevents_internal.records_as_json(shape, types, records[half + 1:]);
 END $$;
 
 -- Events in the form that the SQL interface gives.
@@ -5108,11 +5363,12 @@ LANGUAGE sql STABLE STRICT AS $$
 $$;
 
 -- `place` is the event's in the array.
-CREATE FUNCTION pgevents_internal.valid_events_as_json(events pgevents.event[]) RETURNS TABLE (place bigint, id uuid, event jsonb)
-LANGUAGE sql AS $$
+CREATE FUNCTION pgevents_internal.valid_events_as_json(events pgevents.event[])
+RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
     WITH split AS (
         SELECT event.*,
-               CASE op WHEN 'U' THEN substring(data FROM '^' || pgevents_internal.record_pattern()) WHEN 'D' THEN data END AS old_record
+               CASE op WHEN 'U' THEN substring(data FROM '^' || pgevents_internal.record_pattern())
+                   WHEN 'D' THEN data END AS old_record
         FROM unnest(events) WITH ORDINALITY event
     ), by_shape AS (
         SELECT shape, array_agg(ordinality) AS places, array_agg(old_record) AS old_records,
@@ -5126,7 +5382,8 @@ LANGUAGE sql AS $$
             pgevents_internal.shape_types(known) present (types),
             unnest(places,
                    pgevents_internal.records_as_json(known, present.types, old_records),
-                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place, old_row, new_row)
+                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place,
+                       old_row, new_row)
     )
     SELECT place, id,
         CASE op
@@ -5134,15 +5391,16 @@ LANGUAGE sql AS $$
             WHEN 'G' THEN jsonb_build_object('reason', (data::pgevents.fields_1).f1)
             ELSE jsonb_build_object('schema', definition -> 'schema', 'table', definition -> 'table',
                                     'old', old_row, 'new', new_row)
-        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation', pgevents_internal.operation_name(op),
+        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation',
+            pgevents_internal.operation_name(op),
                                   'transaction', xid::text::bigint, 'origin', origin, 'position', position)
     FROM decoded FULL JOIN split ON ordinality = place,
         pgevents_internal.event_id((SELECT id FROM pgevents.installation), at, seq) id
 $$;
 
 -- An event whose values are not valid text says so in a further field.
-CREATE FUNCTION pgevents_internal.events_as_json(events pgevents.event[]) RETURNS TABLE (place bigint, id uuid, event jsonb)
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION pgevents_internal.events_as_json(events pgevents.event[])
+RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE plpgsql AS $$
 DECLARE
     damage constant jsonb := '{"error": "a value is not valid text, so each byte outside ASCII is shown as ?"}';
 BEGIN
@@ -5152,9 +5410,11 @@ BEGIN
     END IF;
     RETURN QUERY
     SELECT converted.place, converted.id,
-           converted.event || CASE WHEN pgevents_internal.is_valid_text((events[converted.place]).data) THEN '{}' ELSE damage END
+           converted.event || CASE WHEN pgevents_internal.is_valid_text((events[converted.place]).data) THEN '{}'
+               ELSE damage END
     FROM pgevents_internal.valid_events_as_json(ARRAY(
-        SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin), pgevents_internal.valid_text(data),
+        SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin),
+            pgevents_internal.valid_text(data),
                    key, old_key, position)::pgevents.event
         FROM unnest(events))) converted;
 END $$;
@@ -5167,8 +5427,8 @@ CREATE FUNCTION pgevents_internal.most_counted_entries() RETURNS integer
 LANGUAGE sql IMMUTABLE RETURN 50000;
 
 -- What one stream has in a window. `kinds` is a JSON list of the message kinds that count, or NULL.
-CREATE FUNCTION pgevents_internal.measure_window(stream integer, span pgevents_internal.window, kinds jsonb) RETURNS pgevents_internal.figures
-LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION pgevents_internal.measure_window(stream integer, span pgevents_internal.window, kinds jsonb)
+RETURNS pgevents_internal.figures LANGUAGE plpgsql STABLE AS $$
 DECLARE
     no_limit constant bigint := 1::bigint << 62;
     sample record;
@@ -5183,15 +5443,19 @@ BEGIN
            min(at) FILTER (WHERE counts) AS oldest
     INTO sample
     FROM (SELECT *, coalesce(kinds ? kind, true) AS counts
-          FROM pgevents_internal.entries_by_number(stream, span, no_limit, pgevents_internal.most_counted_entries())) entry;
+          FROM pgevents_internal.entries_by_number(
+              stream, span.home, span.seen, span.target, span.after_seq,
+              no_limit, pgevents_internal.most_counted_entries())) entry;
 
     -- The rest of the numbers are taken to be as dense, within what the outbox is known to hold.
     IF sample.entries = pgevents_internal.most_counted_entries() THEN
         scale := greatest(1, least(
-            (pgevents_internal.last_number(ARRAY[stream], span.home) - span.after_seq)::numeric / (sample.last_seq - span.after_seq),
+            (pgevents_internal.last_number(ARRAY[stream], span.home) - span.after_seq)::numeric
+                / (sample.last_seq - span.after_seq),
             nullif(pg_stat_get_live_tuples('pgevents.outbox'::regclass), 0)::numeric / sample.entries));
     END IF;
-    RETURN ROW(coalesce(sample.events * scale, 0), coalesce(sample.bytes * scale, 0), sample.oldest)::pgevents_internal.figures;
+    RETURN ROW(coalesce(sample.events * scale, 0), coalesce(sample.bytes * scale, 0),
+        sample.oldest)::pgevents_internal.figures;
 END $$;
 
 -- The events that a stream had in the last minute, from its newest entries back.
@@ -5202,7 +5466,8 @@ DECLARE
     sample record;
 BEGIN
     SELECT count(*) AS entries, coalesce(sum(n), 0) AS events, min(at) AS oldest INTO sample
-    FROM (SELECT n, at FROM pgevents.outbox WHERE stream = stream_id AND home = (pgevents_internal.present_history()).home
+    FROM (SELECT n, at FROM pgevents.outbox
+        WHERE stream = stream_id AND home = (pgevents_internal.present_history()).home
           ORDER BY seq DESC LIMIT pgevents_internal.most_counted_entries()) newest
     WHERE at > minute_ago;
     IF sample.entries < pgevents_internal.most_counted_entries() THEN
@@ -5216,7 +5481,8 @@ CREATE FUNCTION pgevents_internal.kept_figures(stream_id integer) RETURNS pgeven
 LANGUAGE sql STABLE AS $$
     SELECT coalesce(sum(events), 0)::bigint, coalesce(sum(bytes), 0)::bigint, min(oldest)
     FROM pgevents.histories within, pgevents_internal.cleanup_progress_of(stream_id, within) progress,
-        pgevents_internal.measure_window(stream_id, ROW(within.home, progress.seen_snapshot, pgevents_internal.end_of(within), 0), NULL)
+        pgevents_internal.measure_window(stream_id,
+            ROW(within.home, progress.seen_snapshot, pgevents_internal.end_of(within), 0), NULL)
 $$;
 
 -- The windows that a cursor has yet to read: the rest of the open one, and all that comes after.
@@ -5232,15 +5498,16 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The events in the outbox that a consumer has yet to acknowledge.
-CREATE FUNCTION pgevents_internal.unread_figures(consumer pgevents.consumers, cursor pgevents.cursors) RETURNS pgevents_internal.figures
-LANGUAGE sql STABLE AS $$
+CREATE FUNCTION pgevents_internal.unread_figures(consumer pgevents.consumers, cursor pgevents.cursors)
+RETURNS pgevents_internal.figures LANGUAGE sql STABLE AS $$
     SELECT coalesce(sum(events), 0)::bigint, coalesce(sum(bytes), 0)::bigint, min(oldest)
     FROM pgevents_internal.windows_ahead(cursor) span, unnest(consumer.streams) stream,
         pgevents_internal.measure_window(stream, span, consumer.kinds -> stream::text)
 $$;
 
 -- The events in a consumer's queue. Past the limit, the rest is taken from the range of its ids.
-CREATE FUNCTION pgevents_internal.queued_figures(cursor pgevents.cursors, OUT events bigint, OUT retrying bigint, OUT oldest timestamptz)
+CREATE FUNCTION pgevents_internal.queued_figures(cursor pgevents.cursors, OUT events bigint,
+    OUT retrying bigint, OUT oldest timestamptz)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     last_counted bigint;
@@ -5250,7 +5517,8 @@ BEGIN
           ORDER BY id LIMIT pgevents_internal.most_counted_entries()) queued;
     IF events = pgevents_internal.most_counted_entries() THEN
         events := events::numeric / (last_counted - pgevents_internal.first_queued(cursor) + 1)
-            * ((SELECT max(id) FROM pgevents.queue WHERE consumer = cursor.consumer) - pgevents_internal.first_queued(cursor) + 1);
+            * ((SELECT max(id) FROM pgevents.queue
+                WHERE consumer = cursor.consumer) - pgevents_internal.first_queued(cursor) + 1);
     END IF;
 END $$;
 
@@ -5267,7 +5535,8 @@ LANGUAGE sql STABLE AS $$
     SELECT unread.events + queued.events,
            greatest(statement_timestamp() - least(unread.oldest, queued.oldest), interval '0'),
            cursor.last_seen, queued.retrying, (SELECT count(*) FROM pgevents.dead WHERE consumer = reader.id)
-    FROM pgevents_internal.cursor_of(reader.id) cursor, pgevents_internal.unread_figures(reader, cursor) unread, pgevents_internal.queued_figures(cursor) queued
+    FROM pgevents_internal.cursor_of(reader.id) cursor, pgevents_internal.unread_figures(reader, cursor) unread,
+        pgevents_internal.queued_figures(cursor) queued
 $$;
 
 -- Everything that `status` checks. Each problem comes with a fix that mends it.
@@ -5280,7 +5549,8 @@ LANGUAGE sql IMMUTABLE RETURN 'Run `pgevents repair`.';
 -- Reasons why no reader can work here at all.
 CREATE FUNCTION pgevents_internal.server_problems() RETURNS SETOF pgevents_internal.problem
 LANGUAGE sql AS $$
-    SELECT 'database', problem, fix FROM quote_ident(pgevents_internal.feeding_subscription()) subscription, LATERAL (VALUES
+    SELECT 'database', problem, fix
+    FROM quote_ident(pgevents_internal.feeding_subscription()) subscription, LATERAL (VALUES
         (pg_is_in_recovery(), 'this server is a standby', 'Connect pgevents to the primary.'),
         (NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only')::boolean,
          'transactions are read-only by default, so no reader can save its place',
@@ -5328,10 +5598,12 @@ $$;
 CREATE FUNCTION pgevents_internal.capture_problems() RETURNS SETOF pgevents_internal.problem
 LANGUAGE sql AS $$
     SELECT 'stream ' || stream.name, problem, 'Run `pgevents repair`, or stop watching with pgevents.unwatch.'
-    FROM pgevents_internal.watched_streams() stream, coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) problem
+    FROM pgevents_internal.watched_streams() stream,
+        coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) problem
     WHERE problem IS NOT NULL AND pgevents.allowed(stream.id, 'read')
     UNION ALL
-    SELECT 'database', format('trigger %I on %s belongs to no stream of that table', min(name::text), relid), pgevents_internal.run_repair()
+    SELECT 'database', format('trigger %I on %s belongs to no stream of that table', min(name::text), relid),
+        pgevents_internal.run_repair()
     FROM pgevents_internal.stray_triggers() GROUP BY stream, relid
 $$;
 
@@ -5352,7 +5624,8 @@ LANGUAGE sql AS $$
     WHERE pgevents_internal.is_ahead_of_server()
     UNION ALL
     SELECT 'consumer ' || reader.name, problem, fix
-    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures, LATERAL (VALUES
+    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures,
+        LATERAL (VALUES
         (figures.lag > max_lag,
          format('it is stuck or slow and holds back cleanup: %s events pending, the oldest for %s',
                 figures.pending, date_trunc('second', figures.lag)),
@@ -5473,13 +5746,15 @@ BEGIN
     FOR stray IN SELECT * FROM pgevents_internal.stray_triggers() LOOP
         EXECUTE format('DROP TRIGGER %I ON %s', stray.name, stray.relid);
         IF stray.name ~ '^pgevents_[0-9]+_columns$' THEN
-            PERFORM pgevents.append_gap(stray.stream, format('table %s had copies of the stream''s triggers', stray.relid));
+            PERFORM pgevents.append_gap(stray.stream,
+                format('table %s had copies of the stream''s triggers', stray.relid));
         END IF;
         RETURN NEXT ROW('database'::text, true, format('dropped trigger %I on %s', stray.name, stray.relid));
     END LOOP;
 
     FOR stream IN SELECT * FROM pgevents.streams WHERE relid IS NOT NULL ORDER BY id LOOP
-        IF coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream)) IS NOT NULL THEN
+        IF coalesce(pgevents_internal.trigger_problem(stream), pgevents_internal.replica_role_problem(stream))
+            IS NOT NULL THEN
             RETURN NEXT pgevents_internal.repair_stream(stream);
         END IF;
     END LOOP;
@@ -5522,7 +5797,8 @@ BEGIN
            array_agg(coalesce(pgevents_internal.column_type_name(known.relid, attnum), stored_type) ORDER BY place)
     INTO columns, column_ids, types
     FROM pgevents.shapes shape,
-        unnest(shape.columns, shape.column_ids, shape.types, captured, pgevents_internal.column_names(known.relid, captured))
+        unnest(shape.columns, shape.column_ids, shape.types, captured,
+            pgevents_internal.column_names(known.relid, captured))
             WITH ORDINALITY listed (stored_name, column_id, stored_type, attnum, present_name, place)
     WHERE shape.id = known.shape;
 END $$;
@@ -5548,7 +5824,8 @@ SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
-    RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch, ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+    RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch,
+        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                           max_events, max_bytes);
 END $$;
 
@@ -5565,7 +5842,8 @@ DECLARE
     place pgevents_internal.position;
     resumed pgevents_internal.resumption;
 BEGIN
-    PERFORM pgevents_internal.require_read_committed(), pgevents_internal.epoch(), pgevents_internal.require(streams, 'read');
+    PERFORM pgevents_internal.require_read_committed(), pgevents_internal.epoch(),
+        pgevents_internal.require(streams, 'read');
     place := pgevents_internal.parse_position(printed);
     resumed := pgevents_internal.resume(streams, place);
 
@@ -5577,7 +5855,8 @@ BEGIN
     gap := resumed.gap;
     newest_transaction := 0;
     IF gap IS NULL AND to_hex((resumed.history).id) = place.history THEN
-        newest_transaction := least(place.newest_xid, pg_snapshot_xmax(pgevents_internal.end_of(resumed.history)))::text;
+        newest_transaction :=
+            least(place.newest_xid, pg_snapshot_xmax(pgevents_internal.end_of(resumed.history)))::text;
     END IF;
 END $$;
 
@@ -5603,7 +5882,8 @@ BEGIN
 
     -- One query, so that the snapshot is that of the rows.
     FOR printed IN EXECUTE format(
-        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present', pgevents_internal.rows_sql(known))
+        'SELECT pgevents_internal.current_snapshot()::text UNION ALL SELECT data FROM (%s) present',
+            pgevents_internal.rows_sql(known))
     LOOP
         IF seen_snapshot IS NULL THEN
             seen_snapshot := printed;
@@ -5654,15 +5934,18 @@ BEGIN
     present_epoch := pgevents_internal.epoch();
     IF bell IS NOT NULL THEN
         SELECT locks.held, CASE WHEN works THEN locks.armed END INTO held, armed
-        FROM pgevents.bell_works() works, pgevents_internal.arm_bell(CASE WHEN works THEN bell ELSE '{}' END, held) locks;
+        FROM pgevents.bell_works() works,
+            pgevents_internal.arm_bell(CASE WHEN works THEN bell ELSE '{}' END, held) locks;
     END IF;
 
     IF is_heartbeat THEN
         readable := pgevents_internal.readable(streams || consumed);
-        PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable), pgevents_internal.refresh_grants();
+        PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable),
+            pgevents_internal.refresh_grants();
         ready := ARRAY(SELECT reader.id FROM pgevents.consumers reader
                        WHERE reader.id = ANY (consumers)
-                         AND CASE WHEN pgevents_internal.readable(reader.streams) = reader.streams THEN pgevents_internal.has_work(reader) END);
+                         AND CASE WHEN pgevents_internal.readable(reader.streams) = reader.streams
+                             THEN pgevents_internal.has_work(reader) END);
         contended := ringing AND pgevents_internal.bell_contended();
     END IF;
 
@@ -5670,18 +5953,22 @@ BEGIN
         next_schedule := (SELECT min(next_at) FROM pgevents.schedules WHERE pgevents.allowed(stream, 'send'));
         schedules_due := next_schedule <= clock_timestamp();
         next_timer := date_part('epoch',
-            least(pgevents_internal.release_delayed(NULL), CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
+            least(pgevents_internal.release_delayed(NULL),
+                CASE WHEN NOT schedules_due THEN next_schedule END) - clock_timestamp());
     END IF;
 
-    reading := pgevents_internal.next_reading(streams, present_epoch, epoch, ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+    reading := pgevents_internal.next_reading(streams, present_epoch, epoch,
+        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                               max_events, max_bytes);
     IF is_heartbeat AND streams <> '{}' THEN
-        newest_transaction := pgevents_internal.newest_transaction(readable, reading.target_snapshot::pg_snapshot)::text;
+        newest_transaction :=
+            pgevents_internal.newest_transaction(readable, reading.target_snapshot::pg_snapshot)::text;
     END IF;
     IF target_snapshot IS NULL AND consumed <> '{}' THEN
         active := ARRAY(
             SELECT stream FROM unnest(consumed) stream, LATERAL (
-                SELECT FROM pgevents_internal.entries(ARRAY[stream], pgevents.home(), seen_snapshot, reading.target_snapshot::pg_snapshot)
+                SELECT FROM pgevents_internal.entries(ARRAY[stream], pgevents.home(),
+                    seen_snapshot, reading.target_snapshot::pg_snapshot)
                 LIMIT 10) entry
             WHERE pgevents.allowed(stream, 'read'));
     END IF;
@@ -5704,7 +5991,8 @@ BEGIN
     PERFORM pgevents_internal.epoch();
     wanted := pgevents_internal.parse_sources(sources);
     PERFORM pgevents_internal.check_name('consumer name', consumer);
-    IF max_attempts < 1 OR retry_delay NOT BETWEEN interval '0' AND interval '1 year' OR partitions NOT BETWEEN 1 AND 256 THEN
+    IF max_attempts < 1 OR retry_delay NOT BETWEEN interval '0' AND interval '1 year'
+        OR partitions NOT BETWEEN 1 AND 256 THEN
         PERFORM pgevents_internal.fail('bad_argument', 'a consumer setting is out of range',
             'Give at least 1 attempt, a retry delay of zero to a year, and 1 to 256 partitions.');
     END IF;
@@ -5722,7 +6010,8 @@ BEGIN
 
     reader := pgevents_internal.consumer_named(consumer, 'read');
     IF (reader.streams, reader.kinds) <> (wanted.streams, wanted.kinds) THEN
-        PERFORM pgevents_internal.fail('not_set_up', format('consumer %L already reads other streams or message kinds', consumer),
+        PERFORM pgevents_internal.fail('not_set_up',
+            format('consumer %L already reads other streams or message kinds', consumer),
             format('Choose another name, or keep its place and change its sources with: SELECT pgevents.set_sources(%L, %L);',
                    consumer, sources));
     END IF;
@@ -5732,10 +6021,18 @@ END $$;
 
 -- Leases the next batch. With none, `wait` is the seconds until a retry is due or a lease ends. The
 -- lease commits without waiting for the disk: if the server loses it, the batch is delivered again.
+--
+-- `can_read_ahead` says that the batch after this one should be the page that `read_page` gives after
+-- `last_seq`. A worker that has read that page names it in the `held_` parameters, which are otherwise
+-- NULL. If it is indeed the next batch, `is_held` is true and no page is returned.
 CREATE OR REPLACE FUNCTION pgevents.checkout(consumer text, batch uuid, max_events integer, max_bytes integer,
     duration interval, holder_pid integer,
+    held_streams integer[], held_epoch text, held_seen pg_snapshot, held_target pg_snapshot,
+    held_after_seq bigint, held_last_seq bigint, held_ends_window boolean,
     OUT epoch text, OUT seen_snapshot text, OUT target_snapshot text, OUT after_seq bigint, OUT taken_at timestamptz,
-    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[], OUT wait double precision)
+    OUT last_seq bigint, OUT from_queue boolean, OUT page pgevents.page, OUT reclaimed uuid[],
+    OUT wait double precision,
+    OUT is_held boolean, OUT can_read_ahead boolean)
 LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -5747,7 +6044,8 @@ DECLARE
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
     reader := pgevents_internal.lock_consumer(consumer, 'read');
-    delivery := pgevents_internal.lease_batch(reader, batch, max_events, max_bytes, duration, holder_pid);
+    delivery := pgevents_internal.lease_batch(reader, batch, max_events, max_bytes, duration, holder_pid,
+        ROW(held_streams, held_epoch, held_seen, held_target, held_after_seq, held_last_seq, held_ends_window));
     cursor := delivery.cursor;
 
     epoch := pgevents_internal.epoch_of(pgevents_internal.history_by_id(cursor.history));
@@ -5757,16 +6055,22 @@ BEGIN
     taken_at := clock_timestamp();
     last_seq := (delivery.lease).last_seq;
     from_queue := delivery.outcome = 'from_queue';
+    is_held := delivery.outcome = 'held';
+    can_read_ahead := delivery.outcome IN ('from_outbox', 'held') AND NOT (delivery.lease).ends_window
+        AND pgevents_internal.reads_whole_pages(reader, cursor);
     reclaimed := delivery.reclaimed;
     CASE delivery.outcome
     WHEN 'from_queue' THEN
         page := pgevents_internal.load_queued_page(reader.id, (delivery.lease).queue_ids);
     WHEN 'from_outbox' THEN
         page := pgevents_internal.load_page(delivery.tids);
+    WHEN 'held' THEN
+        page := NULL;
     WHEN 'progress' THEN
         wait := 0;
     WHEN 'nothing' THEN
-        wait := date_part('epoch', least(CASE WHEN pgevents_internal.has_room(reader, cursor) THEN pgevents_internal.next_due(cursor) END,
+        wait := date_part('epoch',
+            least(CASE WHEN pgevents_internal.has_room(reader, cursor) THEN pgevents_internal.next_due(cursor) END,
                                          (SELECT min(expires_at) FROM unnest(cursor.leases))) - taken_at);
     END CASE;
     PERFORM set_config('synchronous_commit', 'off', true);
@@ -5781,7 +6085,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
 BEGIN
-    PERFORM pgevents_internal.save_progress(pgevents_internal.acknowledge_through(pgevents_internal.cursor_of(reader.id), batch, seq));
+    PERFORM pgevents_internal.save_progress(
+        pgevents_internal.acknowledge_through(pgevents_internal.cursor_of(reader.id), batch, seq));
 END $$;
 
 -- Makes the lease end `duration` from now. With none, the batch is taken over as a dead worker's is.
@@ -5809,7 +6114,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
 BEGIN
-    PERFORM pgevents_internal.save_progress(pgevents_internal.without_lease(pgevents_internal.cursor_of(reader.id), batch)), pgevents_internal.wake_workers(reader);
+    PERFORM pgevents_internal.save_progress(pgevents_internal.without_lease(pgevents_internal.cursor_of(reader.id),
+        batch)), pgevents_internal.wake_workers(reader);
 END $$;
 
 -- Takes a failed event out of its batch. If it will be retried, so are the batch's later events that
@@ -5836,7 +6142,8 @@ SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
-    cursor constant pgevents.cursors := pgevents_internal.queue_batch(reader, pgevents_internal.cursor_of(reader.id), batch);
+    cursor constant pgevents.cursors :=
+        pgevents_internal.queue_batch(reader, pgevents_internal.cursor_of(reader.id), batch);
     event_id constant bigint := pgevents_internal.leased_id(reader.id, pgevents_internal.lease_of(cursor, batch), seq);
     withdrawal constant record := pgevents_internal.withdraw(cursor, batch, event_id);
 BEGIN
@@ -5855,7 +6162,8 @@ SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS
 DECLARE
     topic_id constant integer := (pgevents.topic(topic, 'send')).id;
 BEGIN
-    PERFORM pgevents_internal.check_name('schedule name', name), pgevents.check_message(kind, ARRAY[payload], ARRAY[key]);
+    PERFORM pgevents_internal.check_name('schedule name', name),
+        pgevents.check_message(kind, ARRAY[payload], ARRAY[key]);
     -- The check is part of the statement, so that it also covers a schedule made at the same moment.
     INSERT INTO pgevents.schedules AS stored VALUES (name, cron, time_zone, topic_id, kind, key, payload, next_at)
     ON CONFLICT ON CONSTRAINT schedules_pkey DO UPDATE
@@ -5914,7 +6222,8 @@ BEGIN
     IF watched.id IS NULL THEN
         RETURN;
     END IF;
-    PERFORM pgevents_internal.drop_triggers(watched.id), pgevents.append_gap(watched.id, 'the table is no longer watched');
+    PERFORM pgevents_internal.drop_triggers(watched.id),
+        pgevents.append_gap(watched.id, 'the table is no longer watched');
     UPDATE pgevents.streams SET relid = NULL, fingerprint = NULL WHERE id = watched.id RETURNING * INTO watched;
     PERFORM pgevents_internal.trust_partitions(watched);
 END $$;
@@ -5964,7 +6273,8 @@ DECLARE
 BEGIN
     PERFORM pgevents.check_message(kind, payloads, keys);
     IF delay NOT BETWEEN interval '0' AND interval '100 years' THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('the delay %s is out of range', delay), 'Give zero to 100 years.');
+        PERFORM pgevents_internal.fail('bad_argument', format('the delay %s is out of range', delay),
+            'Give zero to 100 years.');
     END IF;
 
     IF delay > interval '0' THEN
@@ -5981,7 +6291,8 @@ BEGIN
         SELECT target.id, target.shape, 'M', kind, count(*),
                array_agg(hashtextextended(key, target.id) ORDER BY place),
                string_agg(ROW(key, payload)::text, '' ORDER BY place)
-        FROM (SELECT *, place / 64 + sum(octet_length(payload)) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) / 16384 AS pack
+        FROM (SELECT *, place / 64 + sum(octet_length(payload))
+            OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) / 16384 AS pack
               FROM unnest(keys, payloads) WITH ORDINALITY message (key, payload, place)) message
         GROUP BY pack ORDER BY pack;
     END IF;
@@ -6009,14 +6320,16 @@ CREATE OR REPLACE FUNCTION pgevents.grant(privilege text, stream text, grantee n
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF privilege IS NULL OR privilege NOT IN ('read', 'send', 'mute', 'operate') THEN
-        PERFORM pgevents_internal.fail('bad_argument', format('unknown privilege %L', privilege), 'Use read, send, mute or operate.');
+        PERFORM pgevents_internal.fail('bad_argument', format('unknown privilege %L', privilege),
+            'Use read, send, mute or operate.');
     END IF;
     PERFORM pgevents_internal.epoch(), pgevents_internal.take_lock('grants'), pgevents_internal.refresh_grants();
     IF privilege = 'send' OR NOT EXISTS (SELECT FROM pgevents.streams WHERE name = stream) THEN
         PERFORM pgevents_internal.add_stream(stream, NULL);
     END IF;
     INSERT INTO pgevents.grants (stream, privilege, home, role_oid, role_name)
-    VALUES ((pgevents_internal.stream_named(stream)).id, privilege, pgevents.home(), quote_ident(grantee)::regrole, grantee)
+    VALUES ((pgevents_internal.stream_named(stream)).id, privilege, pgevents.home(),
+        quote_ident(grantee)::regrole, grantee)
     ON CONFLICT DO NOTHING;
 END $$;
 
@@ -6041,7 +6354,8 @@ END $$;
 -- Registering, moving and removing consumers.
 
 -- `kinds` applies to each of the topics among `streams`.
-CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, streams text[], start text DEFAULT 'now', kinds text[] DEFAULT NULL,
+CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, streams text[],
+    start text DEFAULT 'now', kinds text[] DEFAULT NULL,
     max_attempts integer DEFAULT NULL, retry_delay interval DEFAULT NULL, partitions integer DEFAULT NULL)
 RETURNS void LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
@@ -6057,7 +6371,8 @@ BEGIN
     PERFORM pgevents.register(consumer, sources, start, max_attempts, retry_delay, partitions);
 END $$;
 
-CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, stream text, start text DEFAULT 'now', kinds text[] DEFAULT NULL,
+CREATE OR REPLACE FUNCTION pgevents.subscribe(consumer text, stream text,
+    start text DEFAULT 'now', kinds text[] DEFAULT NULL,
     max_attempts integer DEFAULT NULL, retry_delay interval DEFAULT NULL, partitions integer DEFAULT NULL)
 RETURNS void LANGUAGE sql
 RETURN pgevents.subscribe(consumer, ARRAY[stream], start, kinds, max_attempts, retry_delay, partitions);
@@ -6074,12 +6389,14 @@ DECLARE
     wanted constant record := pgevents_internal.parse_sources(sources);
     cursor pgevents.cursors := pgevents_internal.cursor_of(reader.id);
 BEGIN
-    IF EXISTS (SELECT FROM pgevents.dead letter WHERE letter.consumer = reader.id AND stream <> ALL (wanted.streams)) THEN
+    IF EXISTS (SELECT FROM pgevents.dead letter
+        WHERE letter.consumer = reader.id AND stream <> ALL (wanted.streams)) THEN
         PERFORM pgevents_internal.fail('not_set_up',
             format('consumer %L has dead letters from a stream that it would stop reading', consumer),
             'Replay or purge them first.');
     END IF;
-    PERFORM pgevents_internal.check_keys(wanted.streams, reader.partitions), pgevents_internal.hold_cleanup(wanted.streams);
+    PERFORM pgevents_internal.check_keys(wanted.streams, reader.partitions),
+        pgevents_internal.hold_cleanup(wanted.streams);
 
     -- A batch that is out must keep the events that it was given.
     IF cardinality(cursor.leases) > 0 THEN
@@ -6118,7 +6435,8 @@ END $$;
 -- Consumers for psql and other languages: the same batches as in Rust, as JSON.
 
 -- Leases the next batch, or returns no rows. It never waits for events.
-CREATE OR REPLACE FUNCTION pgevents.receive(consumer text, max_events integer DEFAULT 100, lease interval DEFAULT '30 seconds')
+CREATE OR REPLACE FUNCTION pgevents.receive(consumer text, max_events integer DEFAULT 100,
+    lease interval DEFAULT '30 seconds')
 RETURNS TABLE (batch uuid, id uuid, attempt integer, event jsonb) LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -6173,7 +6491,8 @@ BEGIN
 END $$;
 
 -- Fails one event of a batch. Returns the ids of the later events that are taken out with it.
-CREATE OR REPLACE FUNCTION pgevents.nack(consumer text, batch uuid, id uuid, error text DEFAULT NULL, retry boolean DEFAULT true)
+CREATE OR REPLACE FUNCTION pgevents.nack(consumer text, batch uuid, id uuid,
+    error text DEFAULT NULL, retry boolean DEFAULT true)
 RETURNS SETOF uuid LANGUAGE plpgsql
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET row_security = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET max_parallel_workers_per_gather = 0
@@ -6181,7 +6500,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 DECLARE
     reader constant pgevents.consumers := pgevents_internal.lock_consumer(consumer, 'read');
     installation_id constant bigint := (SELECT installation.id FROM pgevents.installation);
-    failure constant record := pgevents_internal.fail_event(reader, batch, pgevents_internal.number_in_id(installation_id, id), error, retry);
+    failure constant record :=
+        pgevents_internal.fail_event(reader, batch, pgevents_internal.number_in_id(installation_id, id), error, retry);
 BEGIN
     RETURN QUERY SELECT pgevents_internal.event_id(installation_id, queued.at, queued.seq)
                  FROM pgevents_internal.queued_events(reader.id, failure.held) queued;
@@ -6201,7 +6521,8 @@ BEGIN
     PERFORM pgevents_internal.begin_looking();
     reader := pgevents_internal.consumer_named(consumer, 'read');
     IF after IS NULL OR (max_letters >= 0) IS NOT TRUE THEN
-        PERFORM pgevents_internal.fail('bad_argument', 'the id to list after or the limit is missing, or the limit is negative',
+        PERFORM pgevents_internal.fail('bad_argument',
+            'the id to list after or the limit is missing, or the limit is negative',
             'Give 0 to list from the first dead letter, and a limit of zero or more.');
     END IF;
 
@@ -6210,7 +6531,8 @@ BEGIN
     RETURN QUERY
     SELECT letter.id, letter.failed_at, letter.attempts, letter.error, converted.event
     FROM unnest(letters) WITH ORDINALITY letter
-        FULL JOIN pgevents_internal.events_as_json(ARRAY(SELECT pgevents_internal.event_of(listed) FROM unnest(letters) listed)) converted
+        FULL JOIN pgevents_internal.events_as_json(
+            ARRAY(SELECT pgevents_internal.event_of(listed) FROM unnest(letters) listed)) converted
         ON converted.place = letter.ordinality
     ORDER BY letter.id;
 END $$;
@@ -6317,7 +6639,8 @@ BEGIN
         ORDER BY within.position
     LOOP
         FOREACH stream_id IN ARRAY readable LOOP
-            removed := removed + pgevents_internal.sweep(stream_id, expired.within, expired.snapshot, (max_events - removed)::integer);
+            removed := removed
+                + pgevents_internal.sweep(stream_id, expired.within, expired.snapshot, (max_events - removed)::integer);
             IF removed >= max_events THEN
                 RETURN removed;
             END IF;
@@ -6326,7 +6649,8 @@ BEGIN
 
     -- The round's last step also does what no reader may have been there to do.
     IF removed = 0 THEN
-        PERFORM pgevents_internal.thin_retention_snapshots(expired_at), pgevents_internal.adopt(), pgevents_internal.refresh_grants();
+        PERFORM pgevents_internal.thin_retention_snapshots(expired_at), pgevents_internal.adopt(),
+            pgevents_internal.refresh_grants();
         PERFORM pgevents_internal.audit(readable), pgevents_internal.guard_partitions(readable);
     END IF;
     RETURN removed;
@@ -6360,7 +6684,8 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
     SELECT pgevents_internal.begin_looking();
     SELECT reader.name, ARRAY(SELECT name FROM pgevents.streams WHERE id = ANY (reader.streams) ORDER BY name),
            reader.partitions, figures.*
-    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures ORDER BY reader.name;
+    FROM pgevents_internal.visible_consumers() reader, pgevents_internal.consumer_figures(reader) figures
+    ORDER BY reader.name;
 $$;
 
 -- One row for each thing that is wrong: none means healthy. Later checks rest on the earlier ones.
@@ -6372,16 +6697,19 @@ BEGIN
     IF (max_lag >= interval '0') IS NOT TRUE THEN
         PERFORM pgevents_internal.fail('bad_argument', 'the limit on lag is missing or negative', 'Give zero or more.');
     END IF;
-    RETURN QUERY SELECT * FROM pgevents_internal.server_problems() UNION ALL SELECT * FROM pgevents_internal.schema_problems();
+    RETURN QUERY SELECT * FROM pgevents_internal.server_problems()
+        UNION ALL SELECT * FROM pgevents_internal.schema_problems();
     IF FOUND THEN
         RETURN;
     END IF;
 
     IF pgevents_internal.begin_looking() AND pgevents_internal.has_any_grant() THEN
-        PERFORM pgevents_internal.adopt(), pgevents_internal.audit(pgevents_internal.readable(ARRAY(SELECT id FROM pgevents.streams)));
+        PERFORM pgevents_internal.adopt(),
+            pgevents_internal.audit(pgevents_internal.readable(ARRAY(SELECT id FROM pgevents.streams)));
     END IF;
     RETURN QUERY SELECT * FROM pgevents_internal.capture_problems();
-    RETURN QUERY SELECT * FROM pgevents_internal.delivery_problems(max_lag) UNION ALL SELECT * FROM pgevents_internal.upkeep_problems();
+    RETURN QUERY SELECT * FROM pgevents_internal.delivery_problems(max_lag)
+        UNION ALL SELECT * FROM pgevents_internal.upkeep_problems();
 END $$;
 
 -- Mends what `status` sends it for, and returns a row for each thing that it did or could not do.

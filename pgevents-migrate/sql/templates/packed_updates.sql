@@ -1,6 +1,7 @@
 -- The two transition tables are filled in step, so they pair by position.
-                SELECT CASE WHEN before.data IS NULL THEN 'I' WHEN after.data IS NULL THEN 'D'
-                    ELSE 'U'::"char" END AS op,
+                SELECT CASE WHEN before.data IS NULL THEN 'I'
+                            WHEN after.data IS NULL THEN 'D'
+                            ELSE 'U'::"char" END AS op,
                        coalesce(before.data || after.data, before.data, after.data) AS data,
                        CASE WHEN before.data IS NULL THEN ARRAY[after.key]
                             WHEN after.data IS NULL THEN ARRAY[before.key]

@@ -5,19 +5,21 @@ CREATE FUNCTION pgevents_internal.append_packs_sql(stream pgevents.streams,
     binding pgevents_internal.binding, operation text) RETURNS text
 LANGUAGE plpgsql STABLE AS $body$
 DECLARE
-    one_side constant text :=
-        'SELECT encoded.*, %L::"char" AS op FROM %s changed, pgevents.encode_%s(changed.*) encoded';
-    fills jsonb := jsonb_build_object('stream', stream.id, 'shape', stream.shape);
+    changed_rows constant text := CASE operation WHEN 'delete' THEN 'old_rows' ELSE 'new_rows' END;
+    fills jsonb := jsonb_build_object('stream', stream.id, 'shape', stream.shape, 'rows', changed_rows);
 BEGIN
     fills := fills || CASE operation
         WHEN 'update' THEN jsonb_build_object(
             'events', pgevents_internal.render(pgevents_internal.packed_updates_template(), fills),
-            'keys', 'ARRAY(SELECT unnest(array_agg(keys)))',
+            'event_keys', 'keys',
+            'pack_keys', 'ARRAY(SELECT unnest(array_agg(keys)))',
             'least_weight', $$CASE WHEN op = 'U' THEN 256 ELSE 16384 END$$)
         ELSE jsonb_build_object(
-            'events', CASE operation WHEN 'insert' THEN format(one_side, 'I', 'new_rows', stream.id)
-                                     ELSE format(one_side, 'D', 'old_rows', stream.id) END,
-            'keys', 'array_agg(key)',
+            'events', format(
+                'SELECT encoded.*, %L::"char" AS op FROM %s changed, pgevents.encode_%s(changed.*) encoded',
+                CASE operation WHEN 'insert' THEN 'I' ELSE 'D' END, changed_rows, stream.id),
+            'event_keys', 'ARRAY[key]',
+            'pack_keys', 'array_agg(key)',
             'least_weight', 256)
     END;
     -- PostgreSQL 14 prints some values of "char" as broken text, in which records cannot be told apart.
