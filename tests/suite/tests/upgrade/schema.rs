@@ -77,6 +77,16 @@ async fn generous_default_privileges_give_the_same_grants_fresh_or_upgraded() ->
     fresh_equals_upgraded(&grants.concat(), EACH_KIND).await
 }
 
+#[tokio::test]
+async fn status_and_repair_know_every_index_that_the_migrations_make() -> Result<()> {
+    let (_db, pool) = installed().await?;
+    let made = "SELECT relname::text FROM pg_class
+                WHERE relnamespace = 'pgevents'::regnamespace AND relkind = 'i' ORDER BY relname";
+    let known = "SELECT name FROM pgevents_internal.required_indexes() ORDER BY name::name";
+    assert_eq!(texts(&pool, known).await?, texts(&pool, made).await?);
+    Ok(())
+}
+
 /// Each major version prints expressions in its own way, so the snapshot is of one.
 const SNAPSHOT_SERVER: i32 = 15;
 
