@@ -481,6 +481,7 @@ BEGIN
         filenode            oid,
         trigger_fingerprint numeric,
         guard_fingerprint   numeric,
+        counted_rows        bigint, -- the sum of its audited `partition_writes`, if it was counted from the start
         PRIMARY KEY (stream, relid)
     );
     -- A row for each insert (+1) and delete (-1) in a partition that has yet to be audited.
@@ -1024,7 +1025,7 @@ DECLARE
 BEGIN
     PERFORM set_config('pgevents.truncated_' || stream_id, string_agg(pgevents.list_item(relid::bigint), ''), true)
     FROM pg_partition_tree(TG_RELID) WHERE isleaf;
-    UPDATE pgevents.partitions SET filenode = pg_relation_filenode(relid) WHERE stream = stream_id;
+    UPDATE pgevents.partitions SET filenode = pg_relation_filenode(relid), counted_rows = 0 WHERE stream = stream_id;
     DELETE FROM pgevents.partition_writes WHERE stream = stream_id;
     RETURN NULL;
 END $$;
@@ -1358,8 +1359,9 @@ CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pg
 LANGUAGE sql STABLE AS $$
     SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
            (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
-               FROM pgevents_internal.triggers_of(root.id, tree.relid)
-            WHERE job = 'guard' AND enabled = 'A')
+            FROM pgevents_internal.triggers_of(root.id, tree.relid)
+            WHERE job = 'guard' AND enabled = 'A'),
+           (SELECT counted_rows FROM pgevents.partitions known WHERE stream = root.id AND known.relid = tree.relid)
     FROM pgevents_internal.table_tree(root.relid) tree,
         LATERAL (SELECT relkind, relfilenode, relispartition FROM pg_class WHERE oid = tree.relid OFFSET 0) class,
         pgevents_internal.trigger_fingerprint(root.id, tree.relid) triggers
@@ -1576,8 +1578,8 @@ END $$;
 -- Finding rows that entered or left a partitioned table with no event.
 --
 -- A new partition inherits two triggers that count the rows which enter and leave it. If it holds
--- just as many as they counted, it was empty when it was attached. From then on it is known: the
--- counting stops, and it gets a guard, a trigger that tells a truncation from a harmless rewrite.
+-- just as many as they counted, it was empty when it was attached. From then on it is known. It
+-- is counted until it gets a guard, a trigger that tells a truncation from a harmless rewrite.
 --
 -- Each check returns why readers need a gap, or NULL.
 
@@ -1639,12 +1641,19 @@ BEGIN
             reason := format('partition %s was truncated or rewritten', (change.present).name);
         END IF;
         UPDATE pgevents.partitions
-        SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint) = (SELECT (change.present).*)
+        SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, counted_rows)
+            = (SELECT (change.present).*)
         WHERE stream = root.id AND relid = (change.known).relid;
     END LOOP;
 
-    DELETE FROM pgevents.partition_writes
-    WHERE stream = root.id AND relid IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id);
+    WITH audited AS (
+        DELETE FROM pgevents.partition_writes
+        WHERE stream = root.id AND relid IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id)
+        RETURNING relid, partition_writes.change AS added
+    )
+    UPDATE pgevents.partitions known SET counted_rows = counted_rows + totals.added
+    FROM (SELECT relid, sum(added) AS added FROM audited GROUP BY relid) totals
+    WHERE known.stream = root.id AND known.relid = totals.relid;
     RETURN reason;
 END $$;
 
@@ -1674,7 +1683,9 @@ BEGIN
     EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
     EXECUTE format(
         'WITH counted AS (
-             SELECT coalesce(sum(change), 0) AS total FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
+             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
+                    + coalesce(sum(change), 0) AS total
+             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
          SELECT (SELECT total FROM counted) = count(*)
          FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
         source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
@@ -1704,6 +1715,7 @@ BEGIN
             reason := format('partition %s had a trigger off for a time', leaf.name);
         END IF;
         leaf.filenode := pg_relation_filenode(leaf.relid);
+        leaf.counted_rows := 0;
         INSERT INTO pgevents.partitions SELECT leaf.*;
     END LOOP;
     RETURN reason;
@@ -1882,29 +1894,53 @@ BEGIN
     RETURN QUERY SELECT unnest(recovered);
 END $$;
 
+-- Whether the partition that now has a known one's name still has its rows. A guard is copied with
+-- its table, and has told of any truncation. Without one, the rows have been counted instead.
+CREATE FUNCTION pgevents_internal.partition_is_whole(
+    root pgevents.streams, known pgevents.partitions, present pgevents.partitions)
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE
+        WHEN known.guard_fingerprint IS NOT NULL THEN present.guard_fingerprint IS NOT NULL
+        WHEN known.counted_rows IS NULL THEN true
+        ELSE pgevents_internal.rows_were_counted(root, present.relid) IS TRUE
+    END
+$$;
+
 -- Partitions are matched by name. One that is gone keeps its row, under an OID that no table has,
 -- and one that is new has only its counts: the next audit judges both as it would have before.
 CREATE FUNCTION pgevents_internal.rebind_partitions(root pgevents.streams) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    known text[];
+    before pgevents.partitions[];
+    replaced text;
 BEGIN
-    WITH forgotten AS (DELETE FROM pgevents.partitions WHERE stream = root.id RETURNING name)
-    SELECT array_agg(name) INTO known FROM forgotten;
+    WITH forgotten AS (DELETE FROM pgevents.partitions known WHERE stream = root.id RETURNING known)
+    SELECT array_agg(known) INTO before FROM forgotten;
 
     INSERT INTO pgevents.partitions
-    SELECT root.id, coalesce(present.relid, 0), name, filenode, trigger_fingerprint, guard_fingerprint
-    FROM unnest(known) name LEFT JOIN pgevents_internal.leaves(root) present USING (name)
+    SELECT root.id, coalesce(present.relid, 0), name, present.filenode,
+           present.trigger_fingerprint, present.guard_fingerprint,
+           CASE WHEN known.guard_fingerprint IS NULL THEN known.counted_rows ELSE 0 END
+    FROM unnest(before) known LEFT JOIN pgevents_internal.leaves(root) present USING (name)
     ON CONFLICT DO NOTHING;
 
     UPDATE pgevents.partition_writes counted SET relid = 0 WHERE stream = root.id;
     UPDATE pgevents.partition_writes counted SET relid = present.relid
     FROM pgevents_internal.leaves(root) present WHERE counted.stream = root.id AND counted.name = present.name;
 
+    SELECT name INTO replaced
+    FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
+    WHERE root.definition -> 'on' ?| '{delete,truncate}'
+      AND NOT pgevents_internal.partition_is_whole(root, known, present);
+    IF FOUND THEN
+        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced));
+    END IF;
+
     -- The copy's catalog cannot show whether a new partition's triggers were touched.
     INSERT INTO pgevents.partitions
-    SELECT present.* FROM pgevents_internal.leaves(root) present
-    WHERE present.name <> ALL (coalesce(known, '{}'))
+    SELECT stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, 0
+    FROM pgevents_internal.leaves(root) present
+    WHERE present.name NOT IN (SELECT name FROM unnest(before))
       AND pgevents_internal.rows_were_counted(root, present.relid);
 END $$;
 
@@ -2545,17 +2581,23 @@ BEGIN
 END $$;
 
 -- The newest transaction with an event in these streams, or 0. A reader that starts from current
--- rows depends on it, though it has not read it.
+-- rows depends on it, though it has not read it. The search stops where cleanup has come to, since
+-- removed entries stay in the index for as long as any snapshot shows them.
 CREATE FUNCTION pgevents_internal.newest_transaction(streams integer[], shown pg_snapshot) RETURNS xid8
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    history_id constant integer := (pgevents_internal.present_history()).id;
 BEGIN
     RETURN coalesce((
         SELECT newest.xid
-        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range,
-            unnest(streams) wanted (id), LATERAL (
-            SELECT xid FROM pgevents.outbox
-            WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
-            ORDER BY xid DESC LIMIT 1) newest
+        FROM unnest(streams) wanted (id),
+            pgevents_internal.new_transactions(coalesce(
+                (SELECT seen_snapshot FROM pgevents.cleanup_progress WHERE stream = wanted.id AND history = history_id),
+                pgevents_internal.empty_snapshot()), shown) range,
+            LATERAL (
+                SELECT xid FROM pgevents.outbox
+                WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
+                ORDER BY xid DESC LIMIT 1) newest
         ORDER BY newest.xid DESC LIMIT 1), '0');
 END $$;
 

@@ -6,7 +6,7 @@ use pgevents::{Listener, PgEvent};
 use pgevents_testdb::{Server, tool};
 
 use crate::binary::Run;
-use crate::shop::{Orders, Shop};
+use crate::shop::{Delivery, Orders, Shop};
 
 #[derive(sqlx::FromRow, PgEvent)]
 #[pg_event(table = "lines", packed)]
@@ -57,8 +57,8 @@ async fn restore(source: &Shop, target: &Server, format: Format) -> Shop {
 }
 
 /// Leaves `billing` inside a packed entry, with a batch out and a late commit behind it, and
-/// `flaky` with a dead letter and a retry. Returns an early position.
-async fn fall_behind(shop: &Shop) -> String {
+/// `flaky` with a dead letter and a retry. Returns an early position, and that batch.
+async fn fall_behind(shop: &Shop) -> (String, Vec<Delivery>) {
     shop.sql("CREATE TABLE lines (id bigint PRIMARY KEY)").await;
     shop.sql("CREATE TABLE invoices (old int, id bigint PRIMARY KEY, due boolean); ALTER TABLE invoices DROP old").await;
     shop.sql(&[Lines::TRIGGER_SQL, Due::TRIGGER_SQL].concat())
@@ -88,7 +88,8 @@ async fn fall_behind(shop: &Shop) -> String {
     let done = shop.receive("billing", 13).await;
     assert_eq!(done[12].summary(), "insert lines 10");
     shop.ack("billing", &done).await;
-    assert_eq!(shop.receive("billing", 5).await.len(), 5);
+    let still_out = shop.receive("billing", 5).await;
+    assert_eq!(still_out.len(), 5);
 
     let batch = shop.receive("flaky", 10).await;
     shop.nack("flaky", &batch[0], "declined", false).await;
@@ -97,11 +98,12 @@ async fn fall_behind(shop: &Shop) -> String {
     late.commit().await.unwrap();
     shop.sql("INSERT INTO invoices VALUES (1, true), (2, false)")
         .await;
-    done[0].event["position"].as_str().unwrap().to_owned()
+    let position = done[0].event["position"].as_str().unwrap();
+    (position.to_owned(), still_out)
 }
 
 async fn assert_billing_goes_on(copy: &Shop) {
-    let mut expected: Vec<_> = (11..=100).map(|id| format!("insert lines {id}")).collect();
+    let mut expected: Vec<_> = (16..=100).map(|id| format!("insert lines {id}")).collect();
     let before = ["insert orders 4", "insert invoices 1"];
     let between = ["insert orders 5", "delete lines 1", "insert invoices 2"];
     let after = ["update orders 2", "insert lines 101", "delete invoices 1"];
@@ -141,7 +143,7 @@ async fn assert_flaky_goes_on(copy: &Shop) {
 
 async fn survives(from: &Server, to: &Server, format: Format) {
     let source = Shop::install(from.database().await.unwrap()).await;
-    let position = fall_behind(&source).await;
+    let (position, still_out) = fall_behind(&source).await;
     let copy = restore(&source, to, format).await;
     copy.sql("INSERT INTO orders VALUES (5); DELETE FROM lines WHERE id = 1; UPDATE invoices SET due = true").await;
     assert_eq!(copy.ok(&["repair"]), "nothing to repair\n");
@@ -160,6 +162,7 @@ async fn survives(from: &Server, to: &Server, format: Format) {
     for _ in 0..2 {
         copy.sql("SELECT pgevents.cleanup('0')").await;
     }
+    copy.ack("billing", &still_out).await;
     assert_billing_goes_on(&copy).await;
     assert_flaky_goes_on(&copy).await;
     copy.ok(&["status"]);

@@ -227,6 +227,7 @@ BEGIN
         filenode            oid,
         trigger_fingerprint numeric,
         guard_fingerprint   numeric,
+        counted_rows        bigint, -- the sum of its audited `partition_writes`, if it was counted from the start
         PRIMARY KEY (stream, relid)
     );
     -- A row for each insert (+1) and delete (-1) in a partition that has yet to be audited.

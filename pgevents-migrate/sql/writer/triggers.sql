@@ -51,7 +51,7 @@ DECLARE
 BEGIN
     PERFORM set_config('pgevents.truncated_' || stream_id, string_agg(pgevents.list_item(relid::bigint), ''), true)
     FROM pg_partition_tree(TG_RELID) WHERE isleaf;
-    UPDATE pgevents.partitions SET filenode = pg_relation_filenode(relid) WHERE stream = stream_id;
+    UPDATE pgevents.partitions SET filenode = pg_relation_filenode(relid), counted_rows = 0 WHERE stream = stream_id;
     DELETE FROM pgevents.partition_writes WHERE stream = stream_id;
     RETURN NULL;
 END $$;

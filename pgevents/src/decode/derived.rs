@@ -54,7 +54,7 @@ impl Field {
     }
 }
 
-/// The functions of [`Parse`], which for a type without it leave everything to the server.
+/// The functions of `Parse`, which for a type without it leave everything to the server.
 pub struct Parser<T> {
     reads: fn(&str) -> bool,
     pub(super) parse: fn(&str, &str) -> Option<T>,

@@ -1,8 +1,8 @@
 -- Finding rows that entered or left a partitioned table with no event.
 --
 -- A new partition inherits two triggers that count the rows which enter and leave it. If it holds
--- just as many as they counted, it was empty when it was attached. From then on it is known: the
--- counting stops, and it gets a guard, a trigger that tells a truncation from a harmless rewrite.
+-- just as many as they counted, it was empty when it was attached. From then on it is known. It
+-- is counted until it gets a guard, a trigger that tells a truncation from a harmless rewrite.
 --
 -- Each check returns why readers need a gap, or NULL.
 
@@ -64,12 +64,19 @@ BEGIN
             reason := format('partition %s was truncated or rewritten', (change.present).name);
         END IF;
         UPDATE pgevents.partitions
-        SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint) = (SELECT (change.present).*)
+        SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, counted_rows)
+            = (SELECT (change.present).*)
         WHERE stream = root.id AND relid = (change.known).relid;
     END LOOP;
 
-    DELETE FROM pgevents.partition_writes
-    WHERE stream = root.id AND relid IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id);
+    WITH audited AS (
+        DELETE FROM pgevents.partition_writes
+        WHERE stream = root.id AND relid IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id)
+        RETURNING relid, partition_writes.change AS added
+    )
+    UPDATE pgevents.partitions known SET counted_rows = counted_rows + totals.added
+    FROM (SELECT relid, sum(added) AS added FROM audited GROUP BY relid) totals
+    WHERE known.stream = root.id AND known.relid = totals.relid;
     RETURN reason;
 END $$;
 
@@ -99,7 +106,9 @@ BEGIN
     EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
     EXECUTE format(
         'WITH counted AS (
-             SELECT coalesce(sum(change), 0) AS total FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
+             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
+                    + coalesce(sum(change), 0) AS total
+             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
          SELECT (SELECT total FROM counted) = count(*)
          FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
         source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
@@ -129,6 +138,7 @@ BEGIN
             reason := format('partition %s had a trigger off for a time', leaf.name);
         END IF;
         leaf.filenode := pg_relation_filenode(leaf.relid);
+        leaf.counted_rows := 0;
         INSERT INTO pgevents.partitions SELECT leaf.*;
     END LOOP;
     RETURN reason;

@@ -105,8 +105,9 @@ CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pg
 LANGUAGE sql STABLE AS $$
     SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
            (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
-               FROM pgevents_internal.triggers_of(root.id, tree.relid)
-            WHERE job = 'guard' AND enabled = 'A')
+            FROM pgevents_internal.triggers_of(root.id, tree.relid)
+            WHERE job = 'guard' AND enabled = 'A'),
+           (SELECT counted_rows FROM pgevents.partitions known WHERE stream = root.id AND known.relid = tree.relid)
     FROM pgevents_internal.table_tree(root.relid) tree,
         LATERAL (SELECT relkind, relfilenode, relispartition FROM pg_class WHERE oid = tree.relid OFFSET 0) class,
         pgevents_internal.trigger_fingerprint(root.id, tree.relid) triggers

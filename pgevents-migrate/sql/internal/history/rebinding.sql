@@ -70,29 +70,53 @@ BEGIN
     RETURN QUERY SELECT unnest(recovered);
 END $$;
 
+-- Whether the partition that now has a known one's name still has its rows. A guard is copied with
+-- its table, and has told of any truncation. Without one, the rows have been counted instead.
+CREATE FUNCTION pgevents_internal.partition_is_whole(
+    root pgevents.streams, known pgevents.partitions, present pgevents.partitions)
+RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE
+        WHEN known.guard_fingerprint IS NOT NULL THEN present.guard_fingerprint IS NOT NULL
+        WHEN known.counted_rows IS NULL THEN true
+        ELSE pgevents_internal.rows_were_counted(root, present.relid) IS TRUE
+    END
+$$;
+
 -- Partitions are matched by name. One that is gone keeps its row, under an OID that no table has,
 -- and one that is new has only its counts: the next audit judges both as it would have before.
 CREATE FUNCTION pgevents_internal.rebind_partitions(root pgevents.streams) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    known text[];
+    before pgevents.partitions[];
+    replaced text;
 BEGIN
-    WITH forgotten AS (DELETE FROM pgevents.partitions WHERE stream = root.id RETURNING name)
-    SELECT array_agg(name) INTO known FROM forgotten;
+    WITH forgotten AS (DELETE FROM pgevents.partitions known WHERE stream = root.id RETURNING known)
+    SELECT array_agg(known) INTO before FROM forgotten;
 
     INSERT INTO pgevents.partitions
-    SELECT root.id, coalesce(present.relid, 0), name, filenode, trigger_fingerprint, guard_fingerprint
-    FROM unnest(known) name LEFT JOIN pgevents_internal.leaves(root) present USING (name)
+    SELECT root.id, coalesce(present.relid, 0), name, present.filenode,
+           present.trigger_fingerprint, present.guard_fingerprint,
+           CASE WHEN known.guard_fingerprint IS NULL THEN known.counted_rows ELSE 0 END
+    FROM unnest(before) known LEFT JOIN pgevents_internal.leaves(root) present USING (name)
     ON CONFLICT DO NOTHING;
 
     UPDATE pgevents.partition_writes counted SET relid = 0 WHERE stream = root.id;
     UPDATE pgevents.partition_writes counted SET relid = present.relid
     FROM pgevents_internal.leaves(root) present WHERE counted.stream = root.id AND counted.name = present.name;
 
+    SELECT name INTO replaced
+    FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
+    WHERE root.definition -> 'on' ?| '{delete,truncate}'
+      AND NOT pgevents_internal.partition_is_whole(root, known, present);
+    IF FOUND THEN
+        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced));
+    END IF;
+
     -- The copy's catalog cannot show whether a new partition's triggers were touched.
     INSERT INTO pgevents.partitions
-    SELECT present.* FROM pgevents_internal.leaves(root) present
-    WHERE present.name <> ALL (coalesce(known, '{}'))
+    SELECT stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, 0
+    FROM pgevents_internal.leaves(root) present
+    WHERE present.name NOT IN (SELECT name FROM unnest(before))
       AND pgevents_internal.rows_were_counted(root, present.relid);
 END $$;
 

@@ -35,17 +35,23 @@ BEGIN
 END $$;
 
 -- The newest transaction with an event in these streams, or 0. A reader that starts from current
--- rows depends on it, though it has not read it.
+-- rows depends on it, though it has not read it. The search stops where cleanup has come to, since
+-- removed entries stay in the index for as long as any snapshot shows them.
 CREATE FUNCTION pgevents_internal.newest_transaction(streams integer[], shown pg_snapshot) RETURNS xid8
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    history_id constant integer := (pgevents_internal.present_history()).id;
 BEGIN
     RETURN coalesce((
         SELECT newest.xid
-        FROM pgevents_internal.new_transactions(pgevents_internal.empty_snapshot(), shown) range,
-            unnest(streams) wanted (id), LATERAL (
-            SELECT xid FROM pgevents.outbox
-            WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
-            ORDER BY xid DESC LIMIT 1) newest
+        FROM unnest(streams) wanted (id),
+            pgevents_internal.new_transactions(coalesce(
+                (SELECT seen_snapshot FROM pgevents.cleanup_progress WHERE stream = wanted.id AND history = history_id),
+                pgevents_internal.empty_snapshot()), shown) range,
+            LATERAL (
+                SELECT xid FROM pgevents.outbox
+                WHERE stream = wanted.id AND home = pgevents.home() AND xid BETWEEN range.first_xid AND range.last_xid
+                ORDER BY xid DESC LIMIT 1) newest
         ORDER BY newest.xid DESC LIMIT 1), '0');
 END $$;
 

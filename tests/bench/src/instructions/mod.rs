@@ -31,8 +31,8 @@ const TARGETS: &[Target<Write, System>] = &[
     (BulkDelete, ADDED, &[Pgevents], AtMostTimes(0.7, &[Pgq])),
 ];
 
-/// More than the five runs after which PostgreSQL settles on a generic plan.
-const WARM_UP_ROWS: i64 = 10;
+/// In pairs, more than the five runs after which PostgreSQL settles on a generic plan.
+const WARM_UP_ROWS: i64 = 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -87,7 +87,9 @@ fn count(backend: &SingleUser, database: &str, system: System, rows: i64) -> Res
     let mut sections = Vec::new();
     for write in Write::ALL {
         let mut warm_up = vec![write.prepare()];
-        warm_up.extend((1..=WARM_UP_ROWS).flat_map(|id| write.execute(id..=id)));
+        // Packed capture has one plan for a statement of one row, and another for more.
+        let pairs = (1..WARM_UP_ROWS).step_by(2).map(|id| id..=id + 1);
+        warm_up.extend(pairs.flat_map(|pair| write.execute(pair)));
         sections.extend([
             warm_up,
             write.execute(WARM_UP_ROWS + 1..=short_end),

@@ -8,7 +8,7 @@ use pgevents::{Error, PgEvent, PgMessage, Start, admin};
 use pgevents_tests::{Fixture, Item, eventually, soon};
 use serde_json::{Value, json};
 
-use crate::support::{NEVER, Shipped, ack, consumer, drain, ids, insert, nack, receive, stats};
+use crate::support::{NEVER, Shipped, ack, consume, consumer, ids, insert, nack, receive, stats};
 
 /// Cleans up with no retention until the outbox holds `events`.
 pub async fn clean_down_to(f: &Fixture, events: i64) -> Result<()> {
@@ -31,7 +31,7 @@ async fn a_dead_letter_outlives_cleanup_and_is_replayed_to_its_consumer_only() -
     f.sql("INSERT INTO items VALUES (1, 42)").await?;
     let (events, tx) = soon(consumer.receive()).await??;
     tx.fail(events[0].meta(), "no good").await?;
-    drain(&mut other, 1).await?;
+    consume(&mut other, 1).await?;
     clean_down_to(&f, 0).await?;
 
     let letter = admin::dead_letters(&f.pool, "c", 0, 10).await?.remove(0);
@@ -50,7 +50,7 @@ async fn a_dead_letter_outlives_cleanup_and_is_replayed_to_its_consumer_only() -
     assert!(!admin::replay(&f.pool, "c", letter.id).await?);
 
     assert_eq!(stats(&f, "other").await?.pending, 0);
-    let again = drain(&mut consumer, 1).await?.remove(0);
+    let again = consume(&mut consumer, 1).await?.remove(0);
     assert_eq!(again.change(), events[0].change());
     assert_eq!(
         (again.meta().id, again.meta().attempt),
@@ -97,7 +97,7 @@ async fn an_event_that_is_both_replayed_and_sought_comes_in_two_batches() -> Res
     }
     assert_eq!(admin::replay_all(&f.pool, "c").await?, 2);
     for _ in 0..2 {
-        assert_eq!(ids(&drain(&mut consumer, 1).await?), [1]);
+        assert_eq!(ids(&consume(&mut consumer, 1).await?), [1]);
     }
     Ok(())
 }
@@ -110,9 +110,9 @@ async fn what_cannot_be_decoded_is_a_dead_letter_with_its_values() -> Result<()>
     let mut rows = consumer(&f.listener).await?;
     let mut messages = Shipped::consumer(&f.listener, "messages").await?;
     f.sql("INSERT INTO items VALUES (1, 0), (2, NULL), (3, 0); SELECT pgevents.send('orders', 'shipped', 'not JSON')").await?;
-    assert_eq!(ids(&drain(&mut rows, 2).await?), [1, 3]);
+    assert_eq!(ids(&consume(&mut rows, 2).await?), [1, 3]);
     Shipped { order: 1 }.send(&f.pool).await?;
-    assert_eq!(drain(&mut messages, 1).await?[0].order, 1);
+    assert_eq!(consume(&mut messages, 1).await?[0].order, 1);
 
     for (name, field, value) in [
         ("c", "new", json!({"id": 2, "value": null})),
@@ -142,7 +142,7 @@ async fn a_gap_is_one_error_in_its_place_and_a_dead_letter() -> Result<()> {
     let f = Fixture::items().await?;
     let mut consumer = consumer(&f.listener).await?;
     row_then_gap(&f).await?;
-    assert_eq!(ids(&drain(&mut consumer, 1).await?), [1]);
+    assert_eq!(ids(&consume(&mut consumer, 1).await?), [1]);
     assert!(matches!(
         soon(consumer.receive()).await?,
         Err(Error::Gap { .. })
@@ -163,14 +163,14 @@ async fn a_gap_met_by_a_cancelled_receive_goes_to_the_next_call() -> Result<()> 
     let (mut consumer, mut leaver, mut heir) =
         (consumer(&f.listener).await?, other().await?, other().await?);
     row_then_gap(&f).await?;
-    drain(&mut consumer, 1).await?;
+    consume(&mut consumer, 1).await?;
     assert!(consumer.receive().now_or_never().is_none());
     eventually(async || Ok(stats(&f, "c").await?.dead_letters == 1)).await?;
 
     // Once a later cancelled call's batch has passed on, the first call's result is gone too.
     assert!(leaver.receive().now_or_never().is_none());
     eventually(async || Ok(stats(&f, "other").await?.last_seen.is_some())).await?;
-    drain(&mut heir, 1).await?;
+    consume(&mut heir, 1).await?;
     assert!(matches!(
         soon(consumer.receive()).await?,
         Err(Error::Gap { .. })

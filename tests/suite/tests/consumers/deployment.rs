@@ -9,7 +9,7 @@ use pgevents_tests::{Fixture, eventually, soon};
 use sqlx::postgres::PgPoolOptions;
 
 use crate::ledger;
-use crate::support::{Watched, consumer, drain, finish, id, ids, insert, keep_ledger, settled};
+use crate::support::{Watched, consume, consumer, finish, id, ids, insert, keep_ledger, settled};
 
 /// Takes a consumer through a failure, a drop, a commit, an error and a timeout.
 async fn works_through(f: &Fixture, listener: &Listener, first: i64) -> Result<()> {
@@ -104,8 +104,8 @@ async fn an_idle_consumer_makes_no_queries_and_no_wal() -> Result<()> {
     let watched = Watched::connect(&f.db).await?;
     let mut consumer = consumer(&watched.listener).await?;
     insert(&f, 1, 1).await?;
-    drain(&mut consumer, 1).await?;
-    let waiting = tokio::spawn(async move { drain(&mut consumer, 1).await });
+    consume(&mut consumer, 1).await?;
+    let waiting = tokio::spawn(async move { consume(&mut consumer, 1).await });
 
     let wal = async || {
         f.scalar::<String>("SELECT pg_current_wal_insert_lsn()::text")

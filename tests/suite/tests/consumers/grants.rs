@@ -4,7 +4,7 @@ use anyhow::Result;
 use pgevents::{Listener, PgMessage, Schedule, admin};
 use pgevents_tests::Fixture;
 
-use crate::support::{Shipped, ack, drain, nack, outcome, receive};
+use crate::support::{Shipped, ack, consume, nack, outcome, receive};
 
 /// Each call, and the privileges that allow it.
 const CALLS: [(&str, &str); 16] = [
@@ -86,7 +86,7 @@ async fn a_reader_consumes_in_rust_and_sql_until_its_grant_is_revoked() -> Resul
     .await?;
     let mut consumer = Shipped::consumer(&Listener::connect(&pool).await?, "c").await?;
     Shipped { order: 1 }.send(&f.pool).await?;
-    assert_eq!(drain(&mut consumer, 1).await?[0].order, 1);
+    assert_eq!(consume(&mut consumer, 1).await?[0].order, 1);
     Shipped { order: 2 }.send(&f.pool).await?;
     let batch = receive(&pool, 1).await?;
     nack(&pool, &batch[0], false).await?;

@@ -8,7 +8,9 @@ use pgevents_testdb::Proxy;
 use pgevents_tests::{Fixture, eventually, soon};
 
 use crate::ledger;
-use crate::support::{NEVER, Watched, consumer, drain, finish, ids, insert, keep_ledger, settled};
+use crate::support::{
+    NEVER, Watched, consume, consumer, finish, ids, insert, keep_ledger, settled,
+};
 
 const BRIEF: Duration = Duration::from_millis(300);
 
@@ -104,7 +106,7 @@ async fn an_instance_rests_while_a_batch_from_before_new_partitions_is_out() -> 
 
     let watched = Watched::connect(&f.db).await?;
     let mut new = consumer(&watched.listener).partitions(4).await?;
-    let waiting = tokio::spawn(async move { drain(&mut new, 1).await });
+    let waiting = tokio::spawn(async move { consume(&mut new, 1).await });
     eventually(async || watched.rests().await).await?;
     tx.commit().await?;
     assert_eq!(ids(&soon(waiting).await???), [1]);
@@ -122,7 +124,7 @@ async fn a_waiting_instance_is_woken_without_a_heartbeat() -> Result<()> {
     let mut other = consumer(&listener).retry_delay(BRIEF).await?;
     insert(&f, 1, 1).await?;
     let (events, tx) = soon(owner.receive()).await??;
-    let (retried, ()) = tokio::try_join!(drain(&mut other, 1), async {
+    let (retried, ()) = tokio::try_join!(consume(&mut other, 1), async {
         tokio::time::sleep(BRIEF).await;
         Ok(tx.fail(events[0].meta(), "no good").await?)
     })?;

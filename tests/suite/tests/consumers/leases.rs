@@ -10,7 +10,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool};
 use tokio::sync::Notify;
 
-use crate::support::{NEVER, consumer, drain, finish, insert, settled, stats};
+use crate::support::{NEVER, consume, consumer, finish, insert, settled, stats};
 
 const SHORT_LEASE: Duration = Duration::from_millis(300);
 
@@ -76,7 +76,7 @@ async fn closing_during_a_fetch_costs_no_attempt() -> Result<()> {
     holder.rollback().await?;
     soon(f.listener.close()).await?;
     let listener = Listener::connect(&f.pool).await?;
-    let events = drain(&mut consumer(&listener).await?, 2).await?;
+    let events = consume(&mut consumer(&listener).await?, 2).await?;
     assert_eq!(events[0].meta().attempt, 1);
     Ok(())
 }

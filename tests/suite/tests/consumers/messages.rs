@@ -6,7 +6,7 @@ use anyhow::Result;
 use pgevents::{Error, PgMessage, admin};
 use pgevents_tests::{Fixture, soon, take};
 
-use crate::support::{NEVER, Note, Shipped, drain, stats};
+use crate::support::{NEVER, Note, Shipped, consume, stats};
 
 #[tokio::test]
 async fn messages_follow_their_transaction_to_the_readers_of_their_kind() -> Result<()> {
@@ -26,7 +26,7 @@ async fn messages_follow_their_transaction_to_the_readers_of_their_kind() -> Res
     Shipped { order: 2 }.send(&mut *tx).await?;
     tx.commit().await?;
 
-    let (live, durable) = (take(&mut live, 1).await?, drain(&mut consumer, 1).await?);
+    let (live, durable) = (take(&mut live, 1).await?, consume(&mut consumer, 1).await?);
     for message in live.iter().chain(&durable) {
         assert_eq!(
             (
@@ -63,8 +63,8 @@ async fn a_batch_keeps_its_order_and_its_text() -> Result<()> {
     let payloads = |messages: Vec<pgevents::Message<Note>>| {
         Vec::from_iter(messages.iter().map(|message| message.payload().clone()))
     };
-    assert!(payloads(drain(&mut direct, 200).await?) == notes);
-    let mut spread = payloads(drain(&mut queued, 200).await?);
+    assert!(payloads(consume(&mut direct, 200).await?) == notes);
+    let mut spread = payloads(consume(&mut queued, 200).await?);
     spread.sort_by(|a, b| a.text.cmp(&b.text));
     assert!(spread == notes);
     Ok(())
@@ -82,7 +82,7 @@ async fn a_retry_holds_back_the_messages_of_its_key() -> Result<()> {
     Shipped { order: 1 }.send(&f.pool).await?;
     Shipped { order: 3 }.send(&f.pool).await?;
     let orders = Vec::from_iter(
-        drain(&mut consumer, 2)
+        consume(&mut consumer, 2)
             .await?
             .iter()
             .map(|message| message.order),
@@ -102,7 +102,7 @@ async fn a_delayed_message_comes_once_and_not_before_its_time() -> Result<()> {
     Shipped { order: 1 }.send_after(&f.pool, NEVER).await?;
     Shipped { order: 2 }.send_after(&f.pool, delay).await?;
 
-    let message = drain(&mut consumer, 1).await?.remove(0);
+    let message = consume(&mut consumer, 1).await?.remove(0);
     assert_eq!((message.order, message.key()), (2, Some("2")));
     assert!(message.meta().time >= SystemTime::UNIX_EPOCH + Duration::from_secs_f64(sent) + delay);
     let topic = admin::streams(&f.pool).await?.remove(0);
@@ -126,7 +126,7 @@ async fn the_largest_message_arrives_and_a_larger_one_leaves_the_transaction_usa
     note.text.pop();
     note.send(&mut *tx).await?;
     tx.commit().await?;
-    assert!(drain(&mut consumer, 1).await?[0].text == note.text);
+    assert!(consume(&mut consumer, 1).await?[0].text == note.text);
     Ok(())
 }
 
@@ -145,7 +145,7 @@ async fn a_kind_and_an_origin_keep_their_punctuation() -> Result<()> {
     Odd.send(&mut *tx).await?;
     tx.commit().await?;
 
-    let (live, queued) = (take(&mut live, 1).await?, drain(&mut queued, 1).await?);
+    let (live, queued) = (take(&mut live, 1).await?, consume(&mut queued, 1).await?);
     for meta in [live[0].meta(), queued[0].meta()] {
         assert_eq!((meta.origin.as_deref(), meta.attempt), (Some(Odd::KIND), 1));
     }

@@ -9,7 +9,7 @@ use pgevents::{Listener, PgEvent, PgMessage, admin};
 use pgevents_testdb::Proxy;
 use pgevents_tests::{Fixture, Item, eventually, soon};
 
-use crate::support::{NEVER, Packed, Shipped, consumer, drain, id, insert, packed, stats};
+use crate::support::{NEVER, Packed, Shipped, consume, consumer, id, insert, packed, stats};
 
 #[tokio::test]
 async fn figures_count_events_not_packs() -> Result<()> {
@@ -23,7 +23,7 @@ async fn figures_count_events_not_packs() -> Result<()> {
     );
     insert(&f, 1, 120).await?;
     Shipped { order: 1 }.send(&f.pool).await?;
-    drain(&mut consumer, 10).await?;
+    consume(&mut consumer, 10).await?;
     let (events, tx) = soon(consumer.receive()).await??;
     tx.fail(events[0].meta(), "no good").await?;
     insert(&f, 121, 150).await?;
@@ -103,7 +103,7 @@ async fn metrics_count_deliveries_retries_dead_letters_and_takeovers() -> Result
     insert(&f, 9, 9).await?;
     f.sql("SELECT FROM pgevents.receive('c', 1, '1 microsecond')")
         .await?;
-    drain(&mut consumer, 1).await?;
+    consume(&mut consumer, 1).await?;
     f.sql("INSERT INTO items VALUES (1, 0), (2, NULL), (3, 0)")
         .await?;
     let running = consumer.run(async |event, _| {

@@ -7,20 +7,20 @@ use pgevents::{Error, Listener, PgEvent, admin};
 use pgevents_tests::{Fixture, Item, soon};
 
 use crate::ledger;
-use crate::support::{NEVER, Packed, consumer, drain, ids, insert, packed, stats};
+use crate::support::{NEVER, Packed, consume, consumer, ids, insert, packed, stats};
 
 #[tokio::test]
 async fn an_ack_covers_only_its_batch_and_outlives_the_listener() -> Result<()> {
     let f = Fixture::items().await?;
     let mut first = consumer(&f.listener).batch_size(100).await?;
     insert(&f, 1, 105).await?;
-    assert_eq!(ids(&drain(&mut first, 1).await?), Vec::from_iter(1..=100));
+    assert_eq!(ids(&consume(&mut first, 1).await?), Vec::from_iter(1..=100));
     f.listener.close().await;
     assert!(matches!(first.receive().await, Err(Error::Closed)));
 
     let mut second = consumer(&Listener::connect(&f.pool).await?).await?;
     assert_eq!(
-        ids(&drain(&mut second, 1).await?),
+        ids(&consume(&mut second, 1).await?),
         [101, 102, 103, 104, 105]
     );
     Ok(())
@@ -40,11 +40,11 @@ async fn every_consumer_sees_every_commit_however_late_it_comes() -> Result<()> 
     f.sql("BEGIN; INSERT INTO items VALUES (2); ROLLBACK; INSERT INTO items VALUES (3)")
         .await?;
     for consumer in &mut consumers {
-        assert_eq!(ids(&drain(consumer, 1).await?), [3]);
+        assert_eq!(ids(&consume(consumer, 1).await?), [3]);
     }
     late.commit().await?;
     for consumer in &mut consumers {
-        assert_eq!(ids(&drain(consumer, 1).await?), [1]);
+        assert_eq!(ids(&consume(consumer, 1).await?), [1]);
     }
     Ok(())
 }
@@ -82,10 +82,10 @@ async fn a_failed_event_holds_back_its_own_row_only() -> Result<()> {
         .await?;
     let (events, tx) = soon(consumer.receive()).await??;
     tx.fail(events[0].meta(), "not now").await?;
-    assert_eq!(ids(&drain(&mut consumer, 1).await?), [2]);
+    assert_eq!(ids(&consume(&mut consumer, 1).await?), [2]);
 
     f.sql("UPDATE items SET id = 7 WHERE id = 1; DELETE FROM items WHERE id = 7; INSERT INTO items VALUES (3)").await?;
-    assert_eq!(ids(&drain(&mut consumer, 1).await?), [3]);
+    assert_eq!(ids(&consume(&mut consumer, 1).await?), [3]);
     let stats = stats(&f, "c").await?;
     assert_eq!((stats.pending, stats.retrying), (4, 1));
     Ok(())
@@ -107,7 +107,7 @@ async fn an_event_keeps_its_id_through_its_attempts_and_then_frees_its_row() -> 
         );
         tx.fail(meta, "a \0 byte").await?;
     }
-    let rest = drain(&mut consumer, 1).await?;
+    let rest = consume(&mut consumer, 1).await?;
     assert_eq!(
         (rest[0].row(), rest[0].meta().attempt),
         (Some(&Item { id: 1, value: 1 }), 1)
@@ -130,7 +130,7 @@ async fn a_panic_that_holds_a_batch_costs_an_attempt() -> Result<()> {
         panic!("on purpose");
     });
     assert!(soon(task).await?.is_err());
-    let events = drain(&mut consumer(&f.listener).await?, 1).await?;
+    let events = consume(&mut consumer(&f.listener).await?, 1).await?;
     assert_eq!(events[0].meta().attempt, 2);
     Ok(())
 }
@@ -170,7 +170,7 @@ async fn a_batch_whose_receive_was_cancelled_goes_to_another_instance() -> Resul
     insert(&f, 1, 2).await?;
     assert!(futures::FutureExt::now_or_never(first.receive()).is_none());
     pgevents_tests::eventually(async || Ok(stats(&f, "c").await?.last_seen.is_some())).await?;
-    let events = drain(&mut second, 2).await?;
+    let events = consume(&mut second, 2).await?;
     assert_eq!((ids(&events), events[0].meta().attempt), (vec![1, 2], 1));
     Ok(())
 }
@@ -188,7 +188,7 @@ async fn batches_that_split_packs_give_each_event_once() -> Result<()> {
     for (size, consumer) in &mut consumers {
         let mut seen = Vec::new();
         while seen.len() < 300 {
-            let batch = drain(consumer, 1).await?;
+            let batch = consume(consumer, 1).await?;
             assert!(batch.len() <= *size);
             seen.extend(
                 batch

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::ledger;
 use crate::support::{
-    NEVER, Packed, consumer, drain, finish, id, ids, insert, keep_ledger, packed, stats,
+    NEVER, Packed, consume, consumer, finish, id, ids, insert, keep_ledger, packed, stats,
 };
 
 /// Runs over the rows 1 to 5, of which 3 always meets `fault`. Returns its dead letter's error.
@@ -182,7 +182,7 @@ async fn closing_lets_the_event_in_hand_commit_and_gives_back_the_rest() -> Resu
     assert_eq!(ledger::ids(&f).await?, [1, 2]);
 
     let listener = pgevents::Listener::connect(&f.pool).await?;
-    let rest = drain(&mut consumer(&listener).await?, 1).await?;
+    let rest = consume(&mut consumer(&listener).await?, 1).await?;
     assert_eq!((ids(&rest), rest[0].meta().attempt), (vec![3, 4, 5], 1));
     Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use pgevents::{Error, Listener, PgMessage, Schedule, admin};
 use pgevents_tests::{Fixture, Log};
 
-use crate::support::{Shipped, drain};
+use crate::support::{Shipped, consume};
 
 const MESSAGE: Shipped = Shipped { order: 7 };
 
@@ -28,7 +28,7 @@ async fn several_listeners_fire_each_due_time_once() -> Result<()> {
     Schedule::new("tick", "* * * * * *", &MESSAGE)?
         .save(&f.pool)
         .await?;
-    let messages = drain(&mut consumer, 3).await?;
+    let messages = consume(&mut consumer, 3).await?;
     assert!(admin::remove_schedule(&f.pool, "tick").await?);
     assert!(!admin::remove_schedule(&f.pool, "tick").await?);
 
@@ -59,7 +59,7 @@ async fn missed_times_are_made_up_for_by_one_message() -> Result<()> {
     assert_eq!(admin::status(&f.pool).await?[0].subject, "schedule yearly");
 
     let (one, _two) = tokio::try_join!(Listener::connect(&f.pool), Listener::connect(&f.pool))?;
-    drain(&mut Shipped::consumer(&one, "c").await?, 1).await?;
+    consume(&mut Shipped::consumer(&one, "c").await?, 1).await?;
     assert!(admin::schedules(&f.pool).await?[0].next > Some(SystemTime::now()));
     assert_eq!(admin::streams(&f.pool).await?[0].events, 1);
     Ok(())
@@ -115,7 +115,7 @@ async fn a_schedule_that_cannot_be_read_is_reported_once_and_holds_up_no_other()
     Schedule::new("tick", "* * * * * *", &MESSAGE)?
         .save(&f.pool)
         .await?;
-    drain(&mut consumer, 2).await?;
+    consume(&mut consumer, 2).await?;
     assert_eq!(log.count("cannot work out")?, 1);
     assert_eq!(admin::status(&f.pool).await?[0].subject, "schedule lost");
     Ok(())

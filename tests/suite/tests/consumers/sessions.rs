@@ -5,7 +5,7 @@ use pgevents::{Error, Listener, PgEvent};
 use pgevents_migrate::SCHEMA_VERSION;
 use pgevents_tests::{Fixture, Item, next};
 
-use crate::support::{consumer, drain, ids, insert};
+use crate::support::{consume, consumer, ids, insert};
 
 #[tokio::test]
 async fn tagging_and_muting_need_a_transaction() -> Result<()> {
@@ -44,7 +44,7 @@ async fn a_consumer_works_at_read_committed_whatever_the_default() -> Result<()>
     let mut consumer = consumer(&listener).await?;
     insert(&f, 1, 2).await?;
     drop(consumer.receive().await?);
-    assert_eq!(ids(&drain(&mut consumer, 2).await?), [1, 2]);
+    assert_eq!(ids(&consume(&mut consumer, 2).await?), [1, 2]);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use pgevents::{Action, Error, Event, Message, PgEvent, PgMessage, Start, admin};
 use pgevents_tests::{Fixture, Item, Replay, soon, take};
 
-use crate::support::{NEVER, Note, Shipped, consumer, drain, id, ids, insert, stats};
+use crate::support::{NEVER, Note, Shipped, consume, consumer, id, ids, insert, stats};
 
 #[tokio::test]
 async fn each_start_begins_where_it_says_and_only_for_a_new_consumer() -> Result<()> {
@@ -27,7 +27,7 @@ async fn each_start_begins_where_it_says_and_only_for_a_new_consumer() -> Result
         let mut again = Item::consumer(&f.listener, name.to_string())
             .start(Start::CurrentRows)
             .await?;
-        assert_eq!(&ids(&drain(&mut again, expected.len()).await?), expected);
+        assert_eq!(&ids(&consume(&mut again, expected.len()).await?), expected);
     }
     Ok(())
 }
@@ -45,7 +45,7 @@ async fn current_rows_come_before_ready_and_changes_after_it() -> Result<()> {
         let mut consumer = builder.partitions(partitions).batch_size(7).await?;
         late.commit().await?;
 
-        let events = drain(&mut consumer, 61).await?;
+        let events = consume(&mut consumer, 61).await?;
         let actions: Vec<_> = events.iter().map(Event::action).collect();
         assert_eq!(
             actions,
@@ -75,11 +75,11 @@ async fn seek_voids_the_batch_that_is_out_and_forgets_retries() -> Result<()> {
     let (queued, tx) = soon(consumer.receive()).await??;
     admin::seek(&f.pool, "c", Start::Oldest).await?;
     assert!(matches!(tx.commit().await, Err(Error::LeaseLost)));
-    assert_eq!(ids(&drain(&mut consumer, 3).await?), [1, 2, 3]);
+    assert_eq!(ids(&consume(&mut consumer, 3).await?), [1, 2, 3]);
 
     for position in [events[1].position(), queued[0].position()] {
         admin::seek(&f.pool, "c", Start::After(position)).await?;
-        assert_eq!(ids(&drain(&mut consumer, 1).await?), [3]);
+        assert_eq!(ids(&consume(&mut consumer, 1).await?), [3]);
     }
     admin::seek(&f.pool, "c", Start::CurrentRows).await?;
     assert_eq!(stats(&f, "c").await?.pending, 4);
@@ -93,7 +93,7 @@ async fn cleanup_spares_unacknowledged_events_until_their_consumer_is_removed() 
     let f = Fixture::items().await?;
     let mut consumer = consumer(&f.listener).await?;
     insert(&f, 1, 2).await?;
-    let position = drain(&mut consumer, 2).await?[0].position();
+    let position = consume(&mut consumer, 2).await?[0].position();
     insert(&f, 3, 3).await?;
     crate::dead_letters::clean_down_to(&f, 1).await?;
     let refused = admin::seek(&f.pool, "c", Start::After(position)).await;
@@ -141,7 +141,7 @@ async fn tables_and_kinds_arrive_in_one_order() -> Result<()> {
         expected.extend(["tag", "shipped", "item", "note"].map(|source| format!("{source} {n}")));
     }
     assert_eq!(stats(&f, "c").await?.pending, 20);
-    assert_eq!(drain(&mut consumer, 20).await?, expected);
+    assert_eq!(consume(&mut consumer, 20).await?, expected);
     Ok(())
 }
 
@@ -162,7 +162,7 @@ async fn set_sources_keeps_the_consumers_place_and_the_batch_that_is_out() -> Re
     f.sql(&fix[fix.find("SELECT").unwrap_or(0)..]).await?;
     tx.commit().await?;
     insert(&f, 4, 4).await?;
-    assert_eq!(drain(&mut wider().await?, 2).await?, [3, 4]);
+    assert_eq!(consume(&mut wider().await?, 2).await?, [3, 4]);
     Ok(())
 }
 
@@ -179,7 +179,7 @@ async fn an_old_instance_uses_no_attempt_of_a_new_sources_event() -> Result<()> 
         .await?;
     Shipped::send_batch(&f.pool, &[Shipped { order: 7 }, Shipped { order: 7 }]).await?;
     insert(&f, 1, 1).await?;
-    assert_eq!(ids(&drain(&mut old, 1).await?), [1]);
+    assert_eq!(ids(&consume(&mut old, 1).await?), [1]);
     let left = stats(&f, "c").await?;
     assert_eq!((left.pending, left.dead_letters), (2, 0));
 
@@ -189,6 +189,6 @@ async fn an_old_instance_uses_no_attempt_of_a_new_sources_event() -> Result<()> 
         .table(|item: Event<Item>| item.meta().attempt))
     .messages(|shipped: Message<Shipped>| shipped.meta().attempt)
     .await?;
-    assert_eq!(drain(&mut new, 2).await?, [1, 1]);
+    assert_eq!(consume(&mut new, 2).await?, [1, 1]);
     Ok(())
 }

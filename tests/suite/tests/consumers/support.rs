@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail};
 use pgevents::admin::{self, ConsumerStats};
 use pgevents::{Consumer, ConsumerBuilder, Event, Listener, PgEvent, PgMessage};
 use pgevents_testdb::Login;
-use pgevents_tests::{Fixture, Item, eventually, soon};
+use pgevents_tests::{Fixture, Item, eventually, run, sqlstate};
+pub use pgevents_tests::{Received, consume};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, PgExecutor, PgPool};
+use sqlx::{PgExecutor, PgPool};
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
@@ -70,19 +70,6 @@ pub fn ids(events: &[Event<Item>]) -> Vec<i64> {
     events.iter().map(id).collect()
 }
 
-/// Receives and commits until there are `count` items or more.
-pub async fn drain<I: Send + 'static>(consumer: &mut Consumer<I>, count: usize) -> Result<Vec<I>> {
-    let mut all = Vec::new();
-    while all.len() < count {
-        let (items, tx) = soon(consumer.receive())
-            .await
-            .with_context(|| format!("after {} of {count}", all.len()))??;
-        tx.commit().await?;
-        all.extend(items);
-    }
-    Ok(all)
-}
-
 pub async fn stats(f: &Fixture, name: &str) -> Result<ConsumerStats> {
     let all = admin::consumers(&f.pool).await?;
     all.into_iter()
@@ -115,28 +102,13 @@ pub fn keep_ledger(mut consumer: Consumer<Event<Item>>) -> JoinHandle<pgevents::
     })
 }
 
-/// A row of `pgevents.receive`.
-#[derive(Debug, sqlx::FromRow)]
-pub struct Received {
-    pub batch: Uuid,
-    pub id: Uuid,
-    pub attempt: i32,
-    pub event: Value,
-}
-
 /// Receives for the consumer `c` through SQL.
 pub async fn receive(executor: impl PgExecutor<'_>, max_events: i32) -> Result<Vec<Received>> {
-    let query = sqlx::query_as("SELECT * FROM pgevents.receive('c', $1, '1 hour')");
-    Ok(query.bind(max_events).fetch_all(executor).await?)
+    pgevents_tests::receive(executor, "c", max_events).await
 }
 
 pub async fn ack(executor: impl PgExecutor<'_>, batch: &[Received]) -> Result<()> {
-    let batch = batch.first().context("the batch is empty")?.batch;
-    sqlx::query("SELECT pgevents.ack('c', $1)")
-        .bind(batch)
-        .execute(executor)
-        .await?;
-    Ok(())
+    pgevents_tests::ack(executor, "c", batch).await
 }
 
 /// Returns the ids of the events that were taken out with this one.
@@ -145,25 +117,12 @@ pub async fn nack(
     event: &Received,
     retry: bool,
 ) -> Result<Vec<Uuid>> {
-    let query = sqlx::query_scalar("SELECT pgevents.nack('c', $1, $2, 'no good', $3)");
-    Ok(query
-        .bind(event.batch)
-        .bind(event.id)
-        .bind(retry)
-        .fetch_all(executor)
-        .await?)
+    pgevents_tests::nack(executor, "c", event, retry).await
 }
 
 /// The SQLSTATE with which a call to a function of the schema ends, or "ok".
 pub async fn outcome(executor: impl PgExecutor<'_>, call: &str) -> Result<String> {
-    match sqlx::raw_sql(AssertSqlSafe(format!("SELECT pgevents.{call}")))
-        .execute(executor)
-        .await
-    {
-        Ok(_) => Ok("ok".to_owned()),
-        Err(sqlx::Error::Database(error)) => Ok(error.code().unwrap_or_default().into_owned()),
-        Err(error) => Err(error.into()),
-    }
+    sqlstate(run(executor, &format!("SELECT pgevents.{call}")).await)
 }
 
 /// A listener with a quick heartbeat, whose pool counts how often it is used.

@@ -3,7 +3,7 @@
 #[allow(dead_code, reason = "the reading tests use the rest")]
 #[path = "../reading/meter.rs"]
 mod meter;
-#[allow(dead_code, reason = "the reading tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the reading tests use the rest")]
 #[path = "../reading/support.rs"]
 mod support;
 

@@ -104,6 +104,51 @@ async fn a_truncation_before_the_first_reader_is_delivered() -> Result<()> {
     shop.check().await
 }
 
+/// When a partition loses its rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Moment {
+    BeforeTheDump,
+    InTheCopy,
+}
+
+/// No reader runs between the loss and the copy's first one. Without its guard, the partition is
+/// one that only SQL readers have seen.
+async fn a_partition_loses_its_rows(moment: Moment, is_guarded: bool) -> Result<()> {
+    for is_replaced in [true, false] {
+        let mut shop = busy_shop(old().await?).await?;
+        shop.drop_partition().await?;
+        shop.write().await?;
+        if is_guarded {
+            shop.clean_up().await?;
+        }
+        shop.check_sql_readers().await?;
+        if moment == Moment::InTheCopy {
+            shop.dump_and_restore(Method::Plain, young().await?).await?;
+        }
+        match is_replaced {
+            true => shop.drop_partition().await?,
+            false => shop.truncate_partition().await?,
+        }
+        if moment == Moment::BeforeTheDump {
+            shop.dump_and_restore(Method::Plain, young().await?).await?;
+        }
+        shop.check().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guarded_partition_that_loses_its_rows_around_a_dump_gives_a_gap() -> Result<()> {
+    a_partition_loses_its_rows(Moment::BeforeTheDump, true).await?;
+    a_partition_loses_its_rows(Moment::InTheCopy, true).await
+}
+
+#[tokio::test]
+async fn a_counted_partition_that_loses_its_rows_around_a_dump_gives_a_gap() -> Result<()> {
+    a_partition_loses_its_rows(Moment::BeforeTheDump, false).await?;
+    a_partition_loses_its_rows(Moment::InTheCopy, false).await
+}
+
 #[tokio::test]
 async fn cleanup_as_the_first_reader_keeps_what_is_not_acknowledged() -> Result<()> {
     let mut shop = busy_shop(young().await?).await?;

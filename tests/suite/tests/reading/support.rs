@@ -8,7 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use pgevents::{Error, Event, EventStream, Listener, ListenerBuilder, PgEvent};
 use pgevents_testdb::{Database, Login};
 use pgevents_tests::{Item, next, soon, take};
-use sqlx::{AssertSqlSafe, PgConnection, PgExecutor, Postgres};
+pub use pgevents_tests::{begin, run};
+use sqlx::Postgres;
 
 pub type Items = EventStream<Event<Item>>;
 
@@ -72,24 +73,11 @@ pub async fn knock_down(
     tokio::try_join!(down, fault).map(drop)
 }
 
-pub async fn run(executor: impl PgExecutor<'_>, sql: &str) -> Result<()> {
-    executor.execute(AssertSqlSafe(sql)).await?;
-    Ok(())
-}
-
-/// A connection that has run `sql` in a transaction that is still open.
-pub async fn begin(login: &Login, sql: &str) -> Result<PgConnection> {
-    let mut connection = login.connect().await?;
-    run(&mut connection, &format!("BEGIN; {sql}")).await?;
-    Ok(connection)
-}
-
 pub async fn scalar<T>(login: &Login, sql: &str) -> Result<T>
 where
     T: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres> + Send + Unpin,
 {
-    let query = sqlx::query_scalar(AssertSqlSafe(sql));
-    Ok(query.fetch_one(&mut login.connect().await?).await?)
+    pgevents_tests::scalar(&mut login.connect().await?, sql).await
 }
 
 /// Inserts items in one transaction.
