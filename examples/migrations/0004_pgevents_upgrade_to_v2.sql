@@ -2491,20 +2491,26 @@ END $$;
 CREATE FUNCTION pgevents_internal.record_pattern() RETURNS text
 LANGUAGE sql IMMUTABLE RETURN $$\([^"()]*(?:"[^"]*"[^"()]*)*\)$$;
 
--- The hash of the integer that a record begins with.
-CREATE FUNCTION pgevents_internal.first_field_key(record text, stream integer) RETURNS bigint
+-- The hash of the integer that some records begin with. It reads no further, since the rest may
+-- not be valid text.
+CREATE FUNCTION pgevents_internal.first_field_key(records text, stream integer) RETURNS bigint
 LANGUAGE sql IMMUTABLE
-RETURN pgevents.integer_key(rtrim(split_part(substr(record, 2, 22), ',', 1), ')'), stream);
+RETURN pgevents.integer_key(ltrim(split_part(split_part(records, ',', 1), ')', 1), '('), stream);
+
+-- An update's second record, with each byte outside ASCII escaped so that none can hide a delimiter.
+CREATE FUNCTION pgevents_internal.escaped_new_record(data text) RETURNS text
+LANGUAGE sql STABLE
+RETURN regexp_replace(
+    encode(pgevents_internal.stored_bytes(data), 'escape'), '^' || pgevents_internal.record_pattern(), '');
 
 -- An entry's `keys`. A row change that is stored with none has its key as its first field.
 CREATE FUNCTION pgevents_internal.entry_keys(keys bigint[], op "char", data text, stream integer) RETURNS bigint[]
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql STABLE
 RETURN CASE
     WHEN keys IS NOT NULL OR op NOT IN ('I', 'U', 'D') THEN keys
     WHEN op <> 'U' THEN ARRAY[pgevents_internal.first_field_key(data, stream)]
-    ELSE ARRAY[pgevents_internal.first_field_key(substring(data FROM '^[(][^,)]*'), stream),
-               pgevents_internal.first_field_key(
-                   regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
+    ELSE ARRAY[pgevents_internal.first_field_key(data, stream),
+               pgevents_internal.first_field_key(pgevents_internal.escaped_new_record(data), stream)]
 END;
 
 -- The events of some entries, one to a row. They have no position yet.
@@ -5126,7 +5132,7 @@ END $$;
 CREATE FUNCTION pgevents_internal.check_keys(stream_ids integer[], partitions integer) RETURNS void
 LANGUAGE sql AS $$
     SELECT pgevents_internal.fail('not_set_up',
-        format('partitions need a key, and the table of stream %L has no primary key', name),
+                  format('partitions need a key, and the table of stream %L has no primary key', name),
                   'Add a primary key, or name the key with #[pg_event(key(...))].')
     FROM pgevents.streams WHERE id = ANY (stream_ids) AND key_places = '{}' AND partitions > 1
 $$;
@@ -5263,7 +5269,7 @@ BEGIN
         RETURN NULL;
     END IF;
     RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1)
-        ELSE 'text' END,
+                  ELSE 'text' END,
                   CASE WHEN element IS NOT NULL THEN '[]' END);
 END $$;
 
@@ -5424,8 +5430,8 @@ RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
             pgevents_internal.shape_types(known) present (types),
             unnest(places,
                    pgevents_internal.records_as_json(known, present.types, old_records),
-                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place,
-                       old_row, new_row)
+                   pgevents_internal.records_as_json(known, present.types, new_records))
+            objects (place, old_row, new_row)
     )
     SELECT place, id,
         CASE op
@@ -5433,9 +5439,9 @@ RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
             WHEN 'G' THEN jsonb_build_object('reason', (data::pgevents.fields_1).f1)
             ELSE jsonb_build_object('schema', definition -> 'schema', 'table', definition -> 'table',
                                     'old', old_row, 'new', new_row)
-        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation',
-            pgevents_internal.operation_name(op),
-                                  'transaction', xid::text::bigint, 'origin', origin, 'position', position)
+        END || jsonb_build_object(
+            'id', id, 'time', at, 'stream', name, 'operation', pgevents_internal.operation_name(op),
+            'transaction', xid::text::bigint, 'origin', origin, 'position', position)
     FROM decoded FULL JOIN split ON ordinality = place,
         pgevents_internal.event_id((SELECT id FROM pgevents.installation), at, seq) id
 $$;
@@ -5456,8 +5462,7 @@ BEGIN
                ELSE damage END
     FROM pgevents_internal.valid_events_as_json(ARRAY(
         SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin),
-            pgevents_internal.valid_text(data),
-                   key, old_key, position)::pgevents.event
+                   pgevents_internal.valid_text(data), key, old_key, position)::pgevents.event
         FROM unnest(events))) converted;
 END $$;
 
@@ -5867,7 +5872,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
     RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch,
-        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+                          ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                           max_events, max_bytes);
 END $$;
 
@@ -6000,7 +6005,7 @@ BEGIN
     END IF;
 
     reading := pgevents_internal.next_reading(streams, present_epoch, epoch,
-        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+                              ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                               max_events, max_bytes);
     IF is_heartbeat AND streams <> '{}' THEN
         newest_transaction :=

@@ -51,7 +51,7 @@ BEGIN
     END IF;
 
     reading := pgevents_internal.next_reading(streams, present_epoch, epoch,
-        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+                              ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                               max_events, max_bytes);
     IF is_heartbeat AND streams <> '{}' THEN
         newest_transaction :=

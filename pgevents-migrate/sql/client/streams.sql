@@ -63,7 +63,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
 BEGIN
     PERFORM pgevents_internal.require_read_committed();
     RETURN pgevents_internal.next_reading(streams, pgevents_internal.epoch(), epoch,
-        ROW(NULL, seen_snapshot, target_snapshot, after_seq),
+                          ROW(NULL, seen_snapshot, target_snapshot, after_seq),
                           max_events, max_bytes);
 END $$;
 

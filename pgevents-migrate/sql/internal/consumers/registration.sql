@@ -36,7 +36,7 @@ END $$;
 CREATE FUNCTION pgevents_internal.check_keys(stream_ids integer[], partitions integer) RETURNS void
 LANGUAGE sql AS $$
     SELECT pgevents_internal.fail('not_set_up',
-        format('partitions need a key, and the table of stream %L has no primary key', name),
+                  format('partitions need a key, and the table of stream %L has no primary key', name),
                   'Add a primary key, or name the key with #[pg_event(key(...))].')
     FROM pgevents.streams WHERE id = ANY (stream_ids) AND key_places = '{}' AND partitions > 1
 $$;

@@ -57,8 +57,8 @@ RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
             pgevents_internal.shape_types(known) present (types),
             unnest(places,
                    pgevents_internal.records_as_json(known, present.types, old_records),
-                   pgevents_internal.records_as_json(known, present.types, new_records)) objects (place,
-                       old_row, new_row)
+                   pgevents_internal.records_as_json(known, present.types, new_records))
+            objects (place, old_row, new_row)
     )
     SELECT place, id,
         CASE op
@@ -66,9 +66,9 @@ RETURNS TABLE (place bigint, id uuid, event jsonb) LANGUAGE sql AS $$
             WHEN 'G' THEN jsonb_build_object('reason', (data::pgevents.fields_1).f1)
             ELSE jsonb_build_object('schema', definition -> 'schema', 'table', definition -> 'table',
                                     'old', old_row, 'new', new_row)
-        END || jsonb_build_object('id', id, 'time', at, 'stream', name, 'operation',
-            pgevents_internal.operation_name(op),
-                                  'transaction', xid::text::bigint, 'origin', origin, 'position', position)
+        END || jsonb_build_object(
+            'id', id, 'time', at, 'stream', name, 'operation', pgevents_internal.operation_name(op),
+            'transaction', xid::text::bigint, 'origin', origin, 'position', position)
     FROM decoded FULL JOIN split ON ordinality = place,
         pgevents_internal.event_id((SELECT id FROM pgevents.installation), at, seq) id
 $$;
@@ -89,7 +89,6 @@ BEGIN
                ELSE damage END
     FROM pgevents_internal.valid_events_as_json(ARRAY(
         SELECT ROW(seq, xid, at, stream, shape, op, kind, pgevents_internal.valid_text(origin),
-            pgevents_internal.valid_text(data),
-                   key, old_key, position)::pgevents.event
+                   pgevents_internal.valid_text(data), key, old_key, position)::pgevents.event
         FROM unnest(events))) converted;
 END $$;

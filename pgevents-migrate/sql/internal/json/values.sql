@@ -33,7 +33,7 @@ BEGIN
         RETURN NULL;
     END IF;
     RETURN concat(CASE WHEN pgevents_internal.has_trusted_json(innermost) THEN format_type(innermost, -1)
-        ELSE 'text' END,
+                  ELSE 'text' END,
                   CASE WHEN element IS NOT NULL THEN '[]' END);
 END $$;
 

@@ -55,20 +55,26 @@ END $$;
 CREATE FUNCTION pgevents_internal.record_pattern() RETURNS text
 LANGUAGE sql IMMUTABLE RETURN $$\([^"()]*(?:"[^"]*"[^"()]*)*\)$$;
 
--- The hash of the integer that a record begins with.
-CREATE FUNCTION pgevents_internal.first_field_key(record text, stream integer) RETURNS bigint
+-- The hash of the integer that some records begin with. It reads no further, since the rest may
+-- not be valid text.
+CREATE FUNCTION pgevents_internal.first_field_key(records text, stream integer) RETURNS bigint
 LANGUAGE sql IMMUTABLE
-RETURN pgevents.integer_key(rtrim(split_part(substr(record, 2, 22), ',', 1), ')'), stream);
+RETURN pgevents.integer_key(ltrim(split_part(split_part(records, ',', 1), ')', 1), '('), stream);
+
+-- An update's second record, with each byte outside ASCII escaped so that none can hide a delimiter.
+CREATE FUNCTION pgevents_internal.escaped_new_record(data text) RETURNS text
+LANGUAGE sql STABLE
+RETURN regexp_replace(
+    encode(pgevents_internal.stored_bytes(data), 'escape'), '^' || pgevents_internal.record_pattern(), '');
 
 -- An entry's `keys`. A row change that is stored with none has its key as its first field.
 CREATE FUNCTION pgevents_internal.entry_keys(keys bigint[], op "char", data text, stream integer) RETURNS bigint[]
-LANGUAGE sql IMMUTABLE
+LANGUAGE sql STABLE
 RETURN CASE
     WHEN keys IS NOT NULL OR op NOT IN ('I', 'U', 'D') THEN keys
     WHEN op <> 'U' THEN ARRAY[pgevents_internal.first_field_key(data, stream)]
-    ELSE ARRAY[pgevents_internal.first_field_key(substring(data FROM '^[(][^,)]*'), stream),
-               pgevents_internal.first_field_key(
-                   regexp_replace(data, '^' || pgevents_internal.record_pattern(), ''), stream)]
+    ELSE ARRAY[pgevents_internal.first_field_key(data, stream),
+               pgevents_internal.first_field_key(pgevents_internal.escaped_new_record(data), stream)]
 END;
 
 -- The events of some entries, one to a row. They have no position yet.

@@ -114,6 +114,19 @@ async fn receive_goes_on(bad: Bad) -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn an_update_of_a_negative_char_goes_through_the_queue() -> Result<()> {
+    let fixture = Bad::NegativeChar.fixture().await?;
+    Bad::NegativeChar.write(&fixture.db).await?;
+    let changes = "SELECT pgevents.subscribe('c', 'public.texts', partitions => 2);
+                   COMMIT; UPDATE texts SET id = 4 WHERE id = 2; DELETE FROM texts WHERE id = 4";
+    fixture.sql(changes).await?;
+    let received = receive_all(&fixture.pool, "c").await?;
+    let operations: Vec<_> = received.iter().map(|it| &it.event["operation"]).collect();
+    assert_eq!(operations, ["update", "delete"]);
+    Ok(())
+}
+
 macro_rules! each_reader {
     ($module:ident, $bad:expr) => {
         mod $module {
