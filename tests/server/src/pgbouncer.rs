@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use anyhow::Result;
+use nix::sys::signal::Signal;
 
 use crate::Login;
 use crate::port::Port;
@@ -46,6 +47,13 @@ impl PgBouncer {
     /// What the pooler has logged so far.
     pub fn log(&self) -> Result<String> {
         self.sandbox.log()
+    }
+}
+
+impl Drop for PgBouncer {
+    fn drop(&mut self) {
+        // It sets no handler for the sandbox's SIGQUIT, which a shell's background jobs ignore.
+        let _ = self.sandbox.stop(Signal::SIGKILL);
     }
 }
 

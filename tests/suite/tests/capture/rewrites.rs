@@ -81,7 +81,7 @@ async fn add_work(pool: &PgPool, first: First) -> Result<Vec<Received>> {
 }
 
 async fn receive_skips_nothing(isolation: &str, may_fail: bool) -> Result<()> {
-    let (db, pool) = installed().await?;
+    let (db, mut pool) = installed().await?;
     run(&pool, EACH_KIND).await?;
     let tables = "SELECT oid::regclass::text FROM pg_class
                   WHERE relnamespace = 'pgevents'::regnamespace AND relkind = 'r' ORDER BY 1";
@@ -106,6 +106,8 @@ async fn receive_skips_nothing(isolation: &str, may_fail: bool) -> Result<()> {
                 failure if may_fail => assert_eq!(sqlstate(failure)?, "40001", "{table}"),
                 Err(error) => return Err(error.context(table)),
             }
+            // On PostgreSQL 18 a session's cached plans can miss the column that came and went.
+            pool = db.pool().await?;
             events.extend(receive_all(&pool, "c").await?);
             let expected = ["insert 1", "update 1", "delete 1"];
             assert_eq!(summaries(&events), expected, "{table}, {first:?}");

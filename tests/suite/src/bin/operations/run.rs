@@ -39,6 +39,8 @@ struct Run<'a> {
     counts: &'a mut BTreeMap<String, u64>,
     /// The steps since all readers were last checked.
     unchecked: Vec<String>,
+    /// Whether this step restored the shop into a clone.
+    is_in_new_clone: bool,
     verbose: bool,
 }
 
@@ -51,6 +53,7 @@ pub async fn run(args: &Args, counts: &mut BTreeMap<String, u64>) -> Result<()> 
         spare: Cluster::cloned().await?,
         counts,
         unchecked: Vec::new(),
+        is_in_new_clone: false,
         verbose: args.verbose,
     };
     run.shop.fall_behind().await?;
@@ -99,6 +102,10 @@ impl Run<'_> {
                 self.shop.check().await?;
                 self.unchecked.clear();
             }
+        }
+        // Copying such a database again before its first reader is a limit that the guarantees name.
+        if std::mem::take(&mut self.is_in_new_clone) {
+            self.shop.check_sql_readers().await?;
         }
         Ok(())
     }
@@ -164,11 +171,8 @@ impl Run<'_> {
         use Destination::{Aged, Cloned, Fresh, Previous, Same};
 
         let method = self.draw("restore by", Method::value_variants())?;
-        // Twin clones in a row with no reader between them are a stated limit.
-        let after_clone = self.unchecked.iter().any(|step| step.ends_with("Cloned"));
         let destinations: &[_] = match method {
             Method::Clean => &[Same],
-            _ if after_clone => &[Same, Previous, Previous, Aged, Fresh],
             _ => &[Same, Previous, Previous, Aged, Cloned, Fresh],
         };
         let to = match self.draw("restore into cluster", destinations)? {
@@ -178,7 +182,10 @@ impl Run<'_> {
                 self.spare.age(self.shop.random.u32(100..5000)).await?;
                 self.spare.clone()
             }
-            Cloned => Cluster::cloned().await?,
+            Cloned => {
+                self.is_in_new_clone = true;
+                Cluster::cloned().await?
+            }
             Fresh => Cluster::fresh().await?,
         };
         Ok((method, self.leave_for(to)))
