@@ -27,6 +27,13 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- What a partition is known by in a copy of the database, whatever the session's settings.
+CREATE OR REPLACE FUNCTION pgevents.partition_name(partition oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+BEGIN
+    RETURN partition::regclass::text;
+END $$;
+
 -- Notes that a row entered or left a partition. An audit turns this off once it knows the partition.
 CREATE OR REPLACE FUNCTION pgevents.count_row(seal pgevents.seal[], stream integer, partition oid)
 RETURNS boolean LANGUAGE plpgsql
@@ -36,7 +43,7 @@ BEGIN
         RETURN NULL;
     END IF;
     INSERT INTO pgevents.partition_writes (stream, home, seq, relid, name, change)
-    VALUES (stream, pgevents.home(), pgevents.next_number(), partition, partition::regclass::text,
+    VALUES (stream, pgevents.home(), pgevents.next_number(), partition, pgevents.partition_name(partition),
             CASE WHEN seal[1] = 'I' THEN 1 ELSE -1 END);
     RETURN NULL;
 END $$;

@@ -16,6 +16,40 @@ LANGUAGE sql STABLE AS $$
         stream, relid::regclass)
 $$;
 
+-- How many more rows a partition holds than were counted into it. It reads at most one more, and
+-- also gives 1 if it may not read them. NULL if the partition is locked just now.
+CREATE FUNCTION pgevents_internal.uncounted_rows(root pgevents.streams, relid oid) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Another role's partition can still be read through the parent.
+    direct boolean := has_table_privilege(relid, 'SELECT');
+    source regclass := CASE WHEN direct THEN relid ELSE root.relid END;
+    excess bigint;
+BEGIN
+    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
+    EXECUTE format(
+        'WITH counted AS (
+             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
+                    + coalesce(sum(change), 0) AS total
+             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
+         SELECT count(*) - (SELECT total FROM counted)
+         FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
+        source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
+    INTO excess USING root.id, relid;
+    RETURN excess;
+EXCEPTION
+    WHEN lock_not_available OR undefined_table THEN RETURN NULL;
+    WHEN syntax_error_or_access_rule_violation THEN RETURN 1;
+END $$;
+
+-- Puts a known partition's count right once readers have been told of the rows that it lost.
+CREATE FUNCTION pgevents_internal.recount_partition(root pgevents.streams, partition oid) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE pgevents.partitions
+    SET counted_rows = counted_rows + coalesce(pgevents_internal.uncounted_rows(root, partition), 0)
+    WHERE stream = root.id AND relid = partition AND guard_fingerprint IS NULL AND counted_rows IS NOT NULL
+$$;
+
 CREATE FUNCTION pgevents_internal.check_departed_partitions(root pgevents.streams) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -67,6 +101,7 @@ BEGIN
         SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, counted_rows)
             = (SELECT (change.present).*)
         WHERE stream = root.id AND relid = (change.known).relid;
+        PERFORM pgevents_internal.recount_partition(root, (change.known).relid) WHERE reason IS NOT NULL;
     END LOOP;
 
     WITH audited AS (
@@ -93,32 +128,6 @@ LANGUAGE sql STABLE AS $$
               AND dependency.cmin::text::bigint >= inherited.cmin::text::bigint))
 $$;
 
--- Whether a partition holds as many rows as were counted into it. It reads at most one more.
--- NULL if it is locked just now.
-CREATE FUNCTION pgevents_internal.rows_were_counted(root pgevents.streams, relid oid) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    -- Another role's partition can still be read through the parent.
-    direct boolean := has_table_privilege(relid, 'SELECT');
-    source regclass := CASE WHEN direct THEN relid ELSE root.relid END;
-    equal boolean;
-BEGIN
-    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
-    EXECUTE format(
-        'WITH counted AS (
-             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
-                    + coalesce(sum(change), 0) AS total
-             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
-         SELECT (SELECT total FROM counted) = count(*)
-         FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
-        source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
-    INTO equal USING root.id, relid;
-    RETURN equal;
-EXCEPTION
-    WHEN lock_not_available OR undefined_table THEN RETURN NULL;
-    WHEN syntax_error_or_access_rule_violation THEN RETURN false;
-END $$;
-
 CREATE FUNCTION pgevents_internal.check_new_partitions(root pgevents.streams) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -130,7 +139,7 @@ BEGIN
         SELECT * FROM pgevents_internal.leaves(root)
         WHERE relid NOT IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id)
     LOOP
-        counted := pgevents_internal.rows_were_counted(root, leaf.relid);
+        counted := pgevents_internal.uncounted_rows(root, leaf.relid) = 0;
         CONTINUE WHEN counted IS NULL;
         IF NOT counted THEN
             reason := format('partition %s was attached with rows in it, or truncated', leaf.name);
@@ -140,6 +149,7 @@ BEGIN
         leaf.filenode := pg_relation_filenode(leaf.relid);
         leaf.counted_rows := 0;
         INSERT INTO pgevents.partitions SELECT leaf.*;
+        PERFORM pgevents_internal.recount_partition(root, leaf.relid) WHERE NOT counted;
     END LOOP;
     RETURN reason;
 END $$;

@@ -103,7 +103,7 @@ END $$;
 -- The leaf partitions of a stream's table, in the form of pgevents.partitions.
 CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pgevents.partitions
 LANGUAGE sql STABLE AS $$
-    SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
+    SELECT root.id, tree.relid, pgevents.partition_name(tree.relid), class.relfilenode, triggers.fingerprint,
            (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
             FROM pgevents_internal.triggers_of(root.id, tree.relid)
             WHERE job = 'guard' AND enabled = 'A'),

@@ -78,7 +78,7 @@ RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE
         WHEN known.guard_fingerprint IS NOT NULL THEN present.guard_fingerprint IS NOT NULL
         WHEN known.counted_rows IS NULL THEN true
-        ELSE pgevents_internal.rows_were_counted(root, present.relid) IS TRUE
+        ELSE (pgevents_internal.uncounted_rows(root, present.relid) = 0) IS TRUE
     END
 $$;
 
@@ -88,7 +88,7 @@ CREATE FUNCTION pgevents_internal.rebind_partitions(root pgevents.streams) RETUR
 LANGUAGE plpgsql AS $$
 DECLARE
     before pgevents.partitions[];
-    replaced text;
+    replaced record;
 BEGIN
     WITH forgotten AS (DELETE FROM pgevents.partitions known WHERE stream = root.id RETURNING known)
     SELECT array_agg(known) INTO before FROM forgotten;
@@ -104,20 +104,22 @@ BEGIN
     UPDATE pgevents.partition_writes counted SET relid = present.relid
     FROM pgevents_internal.leaves(root) present WHERE counted.stream = root.id AND counted.name = present.name;
 
-    SELECT name INTO replaced
-    FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
-    WHERE root.definition -> 'on' ?| '{delete,truncate}'
-      AND NOT pgevents_internal.partition_is_whole(root, known, present);
-    IF FOUND THEN
-        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced));
-    END IF;
+    FOR replaced IN
+        SELECT name, present.relid
+        FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
+        WHERE root.definition -> 'on' ?| '{delete,truncate}'
+          AND NOT pgevents_internal.partition_is_whole(root, known, present)
+    LOOP
+        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced.name)),
+            pgevents_internal.recount_partition(root, replaced.relid);
+    END LOOP;
 
     -- The copy's catalog cannot show whether a new partition's triggers were touched.
     INSERT INTO pgevents.partitions
     SELECT stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, 0
     FROM pgevents_internal.leaves(root) present
     WHERE present.name NOT IN (SELECT name FROM unnest(before))
-      AND pgevents_internal.rows_were_counted(root, present.relid);
+      AND pgevents_internal.uncounted_rows(root, present.relid) = 0;
 END $$;
 
 -- `pg_restore --disable-triggers` ends with ENABLE TRIGGER ALL, which undoes ENABLE ALWAYS.

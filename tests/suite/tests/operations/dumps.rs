@@ -132,6 +132,9 @@ async fn a_partition_loses_its_rows(moment: Moment, is_guarded: bool) -> Result<
         if moment == Moment::BeforeTheDump {
             shop.dump_and_restore(Method::Plain, young().await?).await?;
         }
+        shop.check_sql_readers().await?;
+        // The loss is told once, and not again in the next copy.
+        shop.dump_and_restore(Method::Plain, old().await?).await?;
         shop.check().await?;
     }
     Ok(())
@@ -147,6 +150,17 @@ async fn a_guarded_partition_that_loses_its_rows_around_a_dump_gives_a_gap() -> 
 async fn a_counted_partition_that_loses_its_rows_around_a_dump_gives_a_gap() -> Result<()> {
     a_partition_loses_its_rows(Moment::BeforeTheDump, false).await?;
     a_partition_loses_its_rows(Moment::InTheCopy, false).await
+}
+
+#[tokio::test]
+async fn a_counted_partition_gives_no_gap_in_a_copy_however_its_name_was_quoted() -> Result<()> {
+    let mut shop = busy_shop(old().await?).await?;
+    shop.drop_partition().await?;
+    shop.check_sql_readers().await?;
+    shop.change_setting("quote_all_identifiers = on").await?;
+    shop.write().await?;
+    shop.dump_and_restore(Method::Plain, young().await?).await?;
+    shop.check().await
 }
 
 #[tokio::test]
