@@ -1001,6 +1001,13 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- What a partition is known by in a copy of the database, whatever the session's settings.
+CREATE OR REPLACE FUNCTION pgevents.partition_name(partition oid) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+BEGIN
+    RETURN partition::regclass::text;
+END $$;
+
 -- Notes that a row entered or left a partition. An audit turns this off once it knows the partition.
 CREATE OR REPLACE FUNCTION pgevents.count_row(seal pgevents.seal[], stream integer, partition oid)
 RETURNS boolean LANGUAGE plpgsql
@@ -1010,7 +1017,7 @@ BEGIN
         RETURN NULL;
     END IF;
     INSERT INTO pgevents.partition_writes (stream, home, seq, relid, name, change)
-    VALUES (stream, pgevents.home(), pgevents.next_number(), partition, partition::regclass::text,
+    VALUES (stream, pgevents.home(), pgevents.next_number(), partition, pgevents.partition_name(partition),
             CASE WHEN seal[1] = 'I' THEN 1 ELSE -1 END);
     RETURN NULL;
 END $$;
@@ -1357,7 +1364,7 @@ END $$;
 -- The leaf partitions of a stream's table, in the form of pgevents.partitions.
 CREATE FUNCTION pgevents_internal.leaves(root pgevents.streams) RETURNS SETOF pgevents.partitions
 LANGUAGE sql STABLE AS $$
-    SELECT root.id, tree.relid, tree.relid::regclass::text, class.relfilenode, triggers.fingerprint,
+    SELECT root.id, tree.relid, pgevents.partition_name(tree.relid), class.relfilenode, triggers.fingerprint,
            (SELECT hashtextextended(concat(oid, xmin), 0)::numeric
             FROM pgevents_internal.triggers_of(root.id, tree.relid)
             WHERE job = 'guard' AND enabled = 'A'),
@@ -1593,6 +1600,40 @@ LANGUAGE sql STABLE AS $$
         stream, relid::regclass)
 $$;
 
+-- How many more rows a partition holds than were counted into it. It reads at most one more, and
+-- also gives 1 if it may not read them. NULL if the partition is locked just now.
+CREATE FUNCTION pgevents_internal.uncounted_rows(root pgevents.streams, relid oid) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Another role's partition can still be read through the parent.
+    direct boolean := has_table_privilege(relid, 'SELECT');
+    source regclass := CASE WHEN direct THEN relid ELSE root.relid END;
+    excess bigint;
+BEGIN
+    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
+    EXECUTE format(
+        'WITH counted AS (
+             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
+                    + coalesce(sum(change), 0) AS total
+             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
+         SELECT count(*) - (SELECT total FROM counted)
+         FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
+        source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
+    INTO excess USING root.id, relid;
+    RETURN excess;
+EXCEPTION
+    WHEN lock_not_available OR undefined_table THEN RETURN NULL;
+    WHEN syntax_error_or_access_rule_violation THEN RETURN 1;
+END $$;
+
+-- Puts a known partition's count right once readers have been told of the rows that it lost.
+CREATE FUNCTION pgevents_internal.recount_partition(root pgevents.streams, partition oid) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE pgevents.partitions
+    SET counted_rows = counted_rows + coalesce(pgevents_internal.uncounted_rows(root, partition), 0)
+    WHERE stream = root.id AND relid = partition AND guard_fingerprint IS NULL AND counted_rows IS NOT NULL
+$$;
+
 CREATE FUNCTION pgevents_internal.check_departed_partitions(root pgevents.streams) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1644,6 +1685,7 @@ BEGIN
         SET (stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, counted_rows)
             = (SELECT (change.present).*)
         WHERE stream = root.id AND relid = (change.known).relid;
+        PERFORM pgevents_internal.recount_partition(root, (change.known).relid) WHERE reason IS NOT NULL;
     END LOOP;
 
     WITH audited AS (
@@ -1670,32 +1712,6 @@ LANGUAGE sql STABLE AS $$
               AND dependency.cmin::text::bigint >= inherited.cmin::text::bigint))
 $$;
 
--- Whether a partition holds as many rows as were counted into it. It reads at most one more.
--- NULL if it is locked just now.
-CREATE FUNCTION pgevents_internal.rows_were_counted(root pgevents.streams, relid oid) RETURNS boolean
-LANGUAGE plpgsql AS $$
-DECLARE
-    -- Another role's partition can still be read through the parent.
-    direct boolean := has_table_privilege(relid, 'SELECT');
-    source regclass := CASE WHEN direct THEN relid ELSE root.relid END;
-    equal boolean;
-BEGIN
-    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE NOWAIT', source);
-    EXECUTE format(
-        'WITH counted AS (
-             SELECT coalesce((SELECT counted_rows FROM pgevents.partitions WHERE stream = $1 AND relid = $2), 0)
-                    + coalesce(sum(change), 0) AS total
-             FROM pgevents.partition_writes WHERE stream = $1 AND relid = $2)
-         SELECT (SELECT total FROM counted) = count(*)
-         FROM (SELECT FROM %s WHERE tableoid = $2 AND (%s) LIMIT (SELECT abs(total) + 1 FROM counted)) present',
-        source, coalesce(CASE WHEN NOT direct THEN pg_get_partition_constraintdef(relid) END, 'true'))
-    INTO equal USING root.id, relid;
-    RETURN equal;
-EXCEPTION
-    WHEN lock_not_available OR undefined_table THEN RETURN NULL;
-    WHEN syntax_error_or_access_rule_violation THEN RETURN false;
-END $$;
-
 CREATE FUNCTION pgevents_internal.check_new_partitions(root pgevents.streams) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -1707,7 +1723,7 @@ BEGIN
         SELECT * FROM pgevents_internal.leaves(root)
         WHERE relid NOT IN (SELECT relid FROM pgevents.partitions WHERE stream = root.id)
     LOOP
-        counted := pgevents_internal.rows_were_counted(root, leaf.relid);
+        counted := pgevents_internal.uncounted_rows(root, leaf.relid) = 0;
         CONTINUE WHEN counted IS NULL;
         IF NOT counted THEN
             reason := format('partition %s was attached with rows in it, or truncated', leaf.name);
@@ -1717,6 +1733,7 @@ BEGIN
         leaf.filenode := pg_relation_filenode(leaf.relid);
         leaf.counted_rows := 0;
         INSERT INTO pgevents.partitions SELECT leaf.*;
+        PERFORM pgevents_internal.recount_partition(root, leaf.relid) WHERE NOT counted;
     END LOOP;
     RETURN reason;
 END $$;
@@ -1902,7 +1919,7 @@ RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE
         WHEN known.guard_fingerprint IS NOT NULL THEN present.guard_fingerprint IS NOT NULL
         WHEN known.counted_rows IS NULL THEN true
-        ELSE pgevents_internal.rows_were_counted(root, present.relid) IS TRUE
+        ELSE (pgevents_internal.uncounted_rows(root, present.relid) = 0) IS TRUE
     END
 $$;
 
@@ -1912,7 +1929,7 @@ CREATE FUNCTION pgevents_internal.rebind_partitions(root pgevents.streams) RETUR
 LANGUAGE plpgsql AS $$
 DECLARE
     before pgevents.partitions[];
-    replaced text;
+    replaced record;
 BEGIN
     WITH forgotten AS (DELETE FROM pgevents.partitions known WHERE stream = root.id RETURNING known)
     SELECT array_agg(known) INTO before FROM forgotten;
@@ -1928,20 +1945,22 @@ BEGIN
     UPDATE pgevents.partition_writes counted SET relid = present.relid
     FROM pgevents_internal.leaves(root) present WHERE counted.stream = root.id AND counted.name = present.name;
 
-    SELECT name INTO replaced
-    FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
-    WHERE root.definition -> 'on' ?| '{delete,truncate}'
-      AND NOT pgevents_internal.partition_is_whole(root, known, present);
-    IF FOUND THEN
-        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced));
-    END IF;
+    FOR replaced IN
+        SELECT name, present.relid
+        FROM unnest(before) known JOIN pgevents_internal.leaves(root) present USING (name)
+        WHERE root.definition -> 'on' ?| '{delete,truncate}'
+          AND NOT pgevents_internal.partition_is_whole(root, known, present)
+    LOOP
+        PERFORM pgevents.append_gap(root.id, format('partition %s was replaced or truncated', replaced.name)),
+            pgevents_internal.recount_partition(root, replaced.relid);
+    END LOOP;
 
     -- The copy's catalog cannot show whether a new partition's triggers were touched.
     INSERT INTO pgevents.partitions
     SELECT stream, relid, name, filenode, trigger_fingerprint, guard_fingerprint, 0
     FROM pgevents_internal.leaves(root) present
     WHERE present.name NOT IN (SELECT name FROM unnest(before))
-      AND pgevents_internal.rows_were_counted(root, present.relid);
+      AND pgevents_internal.uncounted_rows(root, present.relid) = 0;
 END $$;
 
 -- `pg_restore --disable-triggers` ends with ENABLE TRIGGER ALL, which undoes ENABLE ALWAYS.

@@ -138,7 +138,11 @@ async fn cleanup_under_an_old_snapshot_takes_bounded_steps_and_holds_up_no_one()
     assert_eq!(steps.iter().map(|step| step.0).sum::<i64>(), 29_001);
     let bounded = |&(removed, buffers): &(i64, i64)| removed <= 1000 && buffers <= steps[0].1 * 2;
     assert!(steps.iter().all(bounded), "{steps:?}");
-    let after = meter::buffers_a_poll(&db, poll_often(&listener)).await?;
+    // Planning reads the catalog, and other tests' DDL can make a session plan again at any time.
+    let mut after = i64::MAX;
+    for _ in 0..3 {
+        after = after.min(meter::buffers_a_poll(&db, poll_often(&listener)).await?);
+    }
     assert!(after <= idle * 2 + 30, "{idle} buffers, then {after}");
     Ok(())
 }
