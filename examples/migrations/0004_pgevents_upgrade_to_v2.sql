@@ -391,7 +391,8 @@ BEGIN
         home           integer NOT NULL,
         timeline       bigint NOT NULL DEFAULT 0, -- the server's, when it was last read in this home
         start_snapshot pg_snapshot NOT NULL DEFAULT '1:1:',
-        end_snapshot   pg_snapshot                -- null for the present history
+        end_snapshot   pg_snapshot,               -- null for the present history
+        closed_at      timestamptz
     );
     -- The first reader, at the end of the script, closes this one as it would after any move.
     INSERT INTO pgevents.histories (id, position, home, timeline)
@@ -2071,7 +2072,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY found.newest_at
 $$;
 
--- A home that the database returns to goes on from where its last history ended.
+-- A home that already has a history goes on from where that ended.
 CREATE FUNCTION pgevents_internal.begin_history(new_home integer) RETURNS pgevents.histories
 LANGUAGE sql AS $$
     INSERT INTO pgevents.histories (id, position, home, start_snapshot)
@@ -2094,7 +2095,8 @@ BEGIN
         FROM pgevents_internal.homes() WHERE home = closing.home;
         closing.end_snapshot := coalesce(closing.end_snapshot, closing.start_snapshot);
     END IF;
-    UPDATE pgevents.histories SET end_snapshot = closing.end_snapshot WHERE id = closing.id;
+    UPDATE pgevents.histories SET end_snapshot = closing.end_snapshot, closed_at = clock_timestamp()
+    WHERE id = closing.id;
     INSERT INTO pgevents.retention_snapshots (history, at, snapshot)
     VALUES (closing.id, clock_timestamp(), closing.end_snapshot);
 END $$;
@@ -2135,6 +2137,9 @@ BEGIN
     END IF;
 
     was_at_home := EXISTS (SELECT FROM pgevents.histories WHERE end_snapshot IS NULL AND home = pgevents.home());
+    -- The database has been in this home before, or in a clone's twin of it, whose ids were others.
+    PERFORM pgevents_internal.move_home(max(closed_at)) FROM pgevents.histories
+    WHERE home = pgevents.home() AND NOT was_at_home HAVING count(*) > 0;
     PERFORM pgevents_internal.close_history(history) FROM pgevents.histories history WHERE end_snapshot IS NULL;
     PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home))
     FROM pgevents_internal.unlisted_homes() home;

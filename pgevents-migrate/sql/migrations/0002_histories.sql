@@ -137,7 +137,8 @@ BEGIN
         home           integer NOT NULL,
         timeline       bigint NOT NULL DEFAULT 0, -- the server's, when it was last read in this home
         start_snapshot pg_snapshot NOT NULL DEFAULT '1:1:',
-        end_snapshot   pg_snapshot                -- null for the present history
+        end_snapshot   pg_snapshot,               -- null for the present history
+        closed_at      timestamptz
     );
     -- The first reader, at the end of the script, closes this one as it would after any move.
     INSERT INTO pgevents.histories (id, position, home, timeline)

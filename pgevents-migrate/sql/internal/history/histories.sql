@@ -60,7 +60,7 @@ LANGUAGE sql STABLE AS $$
     ORDER BY found.newest_at
 $$;
 
--- A home that the database returns to goes on from where its last history ended.
+-- A home that already has a history goes on from where that ended.
 CREATE FUNCTION pgevents_internal.begin_history(new_home integer) RETURNS pgevents.histories
 LANGUAGE sql AS $$
     INSERT INTO pgevents.histories (id, position, home, start_snapshot)
@@ -83,7 +83,8 @@ BEGIN
         FROM pgevents_internal.homes() WHERE home = closing.home;
         closing.end_snapshot := coalesce(closing.end_snapshot, closing.start_snapshot);
     END IF;
-    UPDATE pgevents.histories SET end_snapshot = closing.end_snapshot WHERE id = closing.id;
+    UPDATE pgevents.histories SET end_snapshot = closing.end_snapshot, closed_at = clock_timestamp()
+    WHERE id = closing.id;
     INSERT INTO pgevents.retention_snapshots (history, at, snapshot)
     VALUES (closing.id, clock_timestamp(), closing.end_snapshot);
 END $$;
@@ -124,6 +125,9 @@ BEGIN
     END IF;
 
     was_at_home := EXISTS (SELECT FROM pgevents.histories WHERE end_snapshot IS NULL AND home = pgevents.home());
+    -- The database has been in this home before, or in a clone's twin of it, whose ids were others.
+    PERFORM pgevents_internal.move_home(max(closed_at)) FROM pgevents.histories
+    WHERE home = pgevents.home() AND NOT was_at_home HAVING count(*) > 0;
     PERFORM pgevents_internal.close_history(history) FROM pgevents.histories history WHERE end_snapshot IS NULL;
     PERFORM pgevents_internal.close_history(pgevents_internal.begin_history(home))
     FROM pgevents_internal.unlisted_homes() home;

@@ -6,6 +6,21 @@ use crate::shop::{Cluster, Ending, Gap, Method, Name, Site};
 use crate::support::{assert_a_new_topic_works, busy_shop, skip, young};
 
 #[tokio::test]
+async fn template_copies_that_get_one_home_in_two_clones_go_on_exactly() -> Result<()> {
+    let mut shop = busy_shop(young().await?).await?;
+    for age in [3000, 1] {
+        let clone = Cluster::cloned().await?;
+        clone.age(age).await?;
+        shop.dump_and_restore(Method::Plain, &clone).await?;
+        shop.check_sql_readers().await?;
+        shop.copy_template().await?;
+        shop.write().await?;
+        shop.check_sql_readers().await?;
+    }
+    shop.check().await
+}
+
+#[tokio::test]
 async fn pg_upgrade_needs_no_step_and_gives_no_gap() -> Result<()> {
     let mut shop = busy_shop(&Cluster::cloned().await?).await?;
     shop.rename(Name::Column).await?;
